@@ -1,0 +1,10 @@
+# The default job: count the red circles. The model, the picture size, the batch and the
+# learning rate follow the device; `mmgrpo config` shows them, and docs/settings.md explains them.
+data: circles
+reward: count
+train_size: 1000
+group_size: 8
+val_every: 10
+save_every: 10
+prefix_caching: auto
+mm_cache_gb: 0

@@ -1,0 +1,3 @@
+from mmgrpo.cli.main import main
+
+main()

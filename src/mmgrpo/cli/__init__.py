@@ -1,0 +1,1 @@
+"""One module a command. They parse and print; the packages below decide."""

@@ -1,0 +1,29 @@
+"""The mmgrpo command. Commands import their work when they run, so that --help is quick."""
+
+import sys
+
+import typer
+
+from mmgrpo.cli.config import config
+from mmgrpo.cli.train import train
+from mmgrpo.errors import ExitCode, Interrupted, RunError
+
+app = typer.Typer(
+    help="Train a vision-language model with GRPO on Agent Lightning, verl and vLLM.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (train, config):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="mmgrpo")
+    except RunError as error:
+        typer.echo(f"{error.cause} {error.fix}" if isinstance(error, Interrupted) else f"Error: {error}", err=True)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        typer.echo(f"Error: {error}\nFix: Check the path, its permissions and the free space there.", err=True)
+        sys.exit(ExitCode.FAILED)

@@ -1,0 +1,9 @@
+"""Loads the repairs that every device needs. verl imports it, by VERL_USE_EXTERNAL_MODULES, in each process."""
+
+from wrapt import register_post_import_hook
+
+from mmgrpo.compat import mrope_padding, weight_socket
+
+register_post_import_hook(mrope_padding.repair, "verl.workers.utils.padding")
+register_post_import_hook(weight_socket.repair_sender, "verl.workers.rollout.vllm_rollout.vllm_rollout")
+register_post_import_hook(weight_socket.repair_receiver, "verl.workers.rollout.vllm_rollout.utils")

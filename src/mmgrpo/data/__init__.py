@@ -1,0 +1,1 @@
+"""Samples and their prepared images."""

@@ -1,0 +1,40 @@
+"""From the data settings to samples whose images are ready on disk."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from mmgrpo.data.circles import QUESTION, circle_pictures
+from mmgrpo.data.images import prepare_image, store_image
+from mmgrpo.data.sample import Sample, Split
+from mmgrpo.settings.schema import Settings
+
+
+def prepare_samples(settings: Settings, grid_pixels: int, image_folder: Path) -> list[Sample]:
+    image_folder.mkdir(parents=True, exist_ok=True)
+    samples: list[Sample] = []
+    held_out: set[Path] = set()
+    sizes: dict[Split, int] = {"val": settings.val_size, "train": settings.train_size}
+    for split, size in sizes.items():
+        pictures = circle_pictures(settings.image_size, f"{split}-{settings.seed}")
+        end = len(samples) + size
+        for picture, count in pictures:
+            image = store_image(prepare_image(picture, grid_pixels), image_folder)
+            if split == "val":
+                held_out.add(image)
+            elif image in held_out:
+                continue  # a lone circle can land on the same spot twice
+            row_id = f"{split}-{len(samples) + size - end}"
+            samples.append(Sample(id=row_id, split=split, question=QUESTION, answers=(str(count),), images=(image,)))
+            if len(samples) == end:
+                break
+    return samples
+
+
+def fingerprint(samples: list[Sample]) -> str:
+    """Equal for equal rows in equal order, wherever their images are stored."""
+    digest = hashlib.sha256()
+    for sample in samples:
+        row = [sample.split, sample.question, sample.answers, [image.stem for image in sample.images]]
+        digest.update(json.dumps(row).encode())
+    return digest.hexdigest()

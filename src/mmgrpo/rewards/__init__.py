@@ -1,0 +1,1 @@
+"""Scorers that turn a reply into a reward."""

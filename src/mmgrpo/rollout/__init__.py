@@ -1,0 +1,1 @@
+"""The gateway and the resident runner: everything between a row id and its reward."""

@@ -1,0 +1,34 @@
+"""What the supervisor hands to the gateway, the runner and the trainer."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from mmgrpo.settings.plan import Plan
+
+# The key travels in the environment alone, never in a file or on a command line.
+KEY_VARIABLE = "AGL_KEY"
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    model_path: Path
+    samples_file: Path
+    gateway_url: str
+    scratch: Path
+    """A private folder with a short path, for sockets. It goes when the run ends."""
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(TypeAdapter(Job).dump_json(self))
+
+    @staticmethod
+    def read(path: Path) -> "Job":
+        return TypeAdapter(Job).validate_json(path.read_bytes())
+
+
+def take_gateway_key() -> str:
+    """Removes it too, so that the processes that this one starts don't inherit it."""
+    return os.environ.pop(KEY_VARIABLE)

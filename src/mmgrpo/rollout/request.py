@@ -1,0 +1,28 @@
+"""The chat request for a sample."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from mmgrpo.data.images import data_url
+from mmgrpo.settings.plan import Plan
+
+NEVER = -100  # the strongest bias that the OpenAI protocol allows
+
+
+def request_options(plan: Plan, model_path: Path) -> dict[str, Any]:
+    model_config = json.loads((model_path / "config.json").read_bytes())
+    # The trainer would take a sampled placeholder for an image without pixels, and lose the row.
+    placeholders = (model_config["image_token_id"], model_config["video_token_id"])
+    return {
+        "max_tokens": plan.settings.max_reply_tokens,
+        "logit_bias": {str(token_id): NEVER for token_id in placeholders},
+        "chat_template_kwargs": plan.family.chat_template_arguments,
+    }
+
+
+def user_turn(question: str, pngs: Iterable[bytes]) -> list[dict[str, Any]]:
+    # `image_url` parts are the only ones from which Agent Lightning recovers pixels for training.
+    images = [{"type": "image_url", "image_url": {"url": data_url(png)}} for png in pngs]
+    return [{"role": "user", "content": [*images, {"type": "text", "text": question}]}]

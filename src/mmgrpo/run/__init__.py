@@ -1,0 +1,1 @@
+"""The run folder, the checks before a run, and the supervision of its processes."""

@@ -1,0 +1,67 @@
+"""Checkpoints that are whole or absent.
+
+verl writes shards in place, so a folder counts only once its seal lists every file with its size, and the
+files agree. That holds on a bucket mount too, where the seal can arrive before the shards.
+"""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmgrpo.files import write_atomically
+from mmgrpo.run.metrics import Line
+
+SEAL = "complete.json"
+SHARDS = "actor"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    shards: Path
+    metrics: Line
+    """The step's own, in case the run ended before they reached metrics.jsonl."""
+
+
+class Checkpoints:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def newest_whole(self) -> Checkpoint | None:
+        return next(filter(None, (_open(step, folder) for step, folder in self._newest_first())), None)
+
+    def any_sealed(self) -> bool:
+        return any((folder / SEAL).exists() for _, folder in self._newest_first())
+
+    @contextmanager
+    def writing(self, step: int, metrics: Line, keep: int) -> Iterator[Path]:
+        """Yields the folder for the shards. Older checkpoints go only after this one is sealed."""
+        folder = self.path / f"global_step_{step}"
+        if folder.exists():
+            shutil.rmtree(folder)
+        folder.mkdir(parents=True)
+        yield folder / SHARDS
+        sizes = {str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*") if file.is_file()}
+        write_atomically(folder / SEAL, json.dumps({"files": sizes, "metrics": metrics}))
+        for other_step, other in self._newest_first():
+            if keep and _open(other_step, other):
+                keep -= 1
+            else:
+                shutil.rmtree(other)
+
+    def _newest_first(self) -> list[tuple[int, Path]]:
+        matches = ((re.fullmatch(r"global_step_(\d+)", path.name), path) for path in self.path.glob("*"))
+        return sorted(((int(match[1]), path) for match, path in matches if match), reverse=True)
+
+
+def _open(step: int, folder: Path) -> Checkpoint | None:
+    try:
+        seal = json.loads((folder / SEAL).read_bytes())
+        whole = all((folder / name).stat().st_size == size for name, size in seal["files"].items())
+    except (FileNotFoundError, ValueError, KeyError):
+        return None
+    return Checkpoint(step, folder / SHARDS, seal["metrics"]) if whole else None

@@ -1,0 +1,2 @@
+def preflight(plan):
+    return []

@@ -1,0 +1,58 @@
+"""The environment of the processes that train and serve."""
+
+import os
+import secrets
+from pathlib import Path
+
+from mmgrpo.compat.weight_socket import FOLDER_VARIABLE
+from mmgrpo.settings.schema import Device
+
+# One machine: nothing listens beyond it, reports usage, or probes the network for its own address.
+PRIVATE = {
+    "DO_NOT_TRACK": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+DEFAULTS = {
+    "PYTHONFAULTHANDLER": "1",
+    "PYTHONUNBUFFERED": "1",
+    # Lets torch count GPUs without starting CUDA, before Ray has assigned them.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    "RAY_COLOR_PREFIX": "0",
+    "RAY_DEDUP_LOGS": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_worker_niceness": "0",
+    "WANDB_ERROR_REPORTING": "false",
+}
+CPU_DEFAULTS = {
+    # Several processes share few cores, and the model is too small to gain from threads or compilation.
+    "OMP_NUM_THREADS": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+}
+REPAIRS = {"cuda": ["mmgrpo.compat.install"], "cpu": ["mmgrpo.compat.cpu.install", "mmgrpo.compat.install"]}
+
+
+def stack_environment(device: Device, scratch: Path) -> dict[str, str]:
+    environ = DEFAULTS | (CPU_DEFAULTS if device == "cpu" else {}) | dict(os.environ) | PRIVATE
+    if device == "cpu":
+        # Hides real GPUs, yet has the one entry that Ray wants for its logical GPU.
+        environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    environ["VERL_USE_EXTERNAL_MODULES"] = _joined(*REPAIRS[device], environ.get("VERL_USE_EXTERNAL_MODULES"))
+    environ["NO_PROXY"] = environ["no_proxy"] = _joined(
+        environ.get("no_proxy") or environ.get("NO_PROXY"), "127.0.0.1", "localhost"
+    )
+    environ[FOLDER_VARIABLE] = environ["TMPDIR"] = str(scratch)
+    # Whoever can reach Ray can run code in it. Left alone, it would keep one token in ~/.ray for all runs.
+    environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    environ.pop("RAY_ADDRESS", None)
+    return environ
+
+
+def _joined(*items: str | None) -> str:
+    return ",".join(filter(None, items))

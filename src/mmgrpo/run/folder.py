@@ -1,0 +1,131 @@
+"""The run folder: its layout, its manifest and status, and who may write to it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from mmgrpo.errors import InputError
+from mmgrpo.files import write_atomically
+from mmgrpo.run.checkpoints import Checkpoint, Checkpoints
+from mmgrpo.run.metrics import MetricsLog
+from mmgrpo.settings.pins import stack_versions
+from mmgrpo.settings.plan import Plan
+
+FORMAT_VERSION = 1
+State = Literal["running", "finished", "interrupted", "failed"]
+NEW_FOLDER = "choose another folder with --run-dir or MMGRPO_RUN_DIR"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.manifest = path / "manifest.json"
+        self.status = path / "status.json"
+        self.metrics = MetricsLog(path / "metrics.jsonl")
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.samples = path / "samples"
+        self.logs = path / "logs"
+        self.tensorboard = path / "tensorboard"
+        self.model = path / "model"
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder for one run. The kernel releases the claim of a run that dies."""
+        self._refuse_foreign_content()
+        with ExitStack() as held:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                held.enter_context(FileLock(self.path / ".lock", timeout=0))
+            except Timeout as error:
+                raise InputError(f"Another run is using {self.path}.", f"Stop it, or {NEW_FOLDER}.") from error
+            except OSError as error:
+                raise InputError(
+                    f"Can't write to {self.path}: {error.strerror}.", f"Make it writable, or {NEW_FOLDER}."
+                ) from error
+            yield
+
+    def resume_point(self, plan: Plan, data_fingerprint: str | None = None) -> Checkpoint | None:
+        """The checkpoint to go on from, if any. Raises if it belongs to a different run."""
+        checkpoint = self.checkpoints.newest_whole()
+        if checkpoint is None:
+            if self.model.exists() or self.checkpoints.any_sealed():
+                raise InputError(
+                    f"{self.path} holds a trained run, but no whole checkpoint to resume from.",
+                    f"Starting over would replace it: delete it yourself, or {NEW_FOLDER}.",
+                )
+            return None
+        recorded = read_json(self.manifest)
+        wanted = _identity(plan) | ({"data_fingerprint": data_fingerprint} if data_fingerprint else {})
+        for name, value in wanted.items():
+            if recorded.get(name) != value:
+                raise InputError(
+                    f"{self.path} holds a run with {name} {recorded.get(name)}, and this one has {value}.",
+                    f"Resume with the run's own settings, which are in {self.config}, or {NEW_FOLDER}.",
+                )
+        if checkpoint.step > plan.settings.steps:
+            raise InputError(
+                f"{self.path} is already at step {checkpoint.step}, past the {plan.settings.steps} asked for.",
+                f"Raise --steps, or {NEW_FOLDER}.",
+            )
+        return checkpoint
+
+    def write_config(self, plan: Plan) -> None:
+        write_atomically(self.config, plan.as_recipe())
+
+    def write_manifest(self, plan: Plan, data_fingerprint: str) -> None:
+        manifest = {"format_version": FORMAT_VERSION, **_identity(plan), "data_fingerprint": data_fingerprint}
+        _write_json(self.manifest, manifest | {"versions": stack_versions()})
+
+    def write_status(self, state: State, step: int, **details: Any) -> None:
+        _write_json(self.status, {"state": state, "step": step, **details})
+
+    def finished_at(self, step: int) -> bool:
+        status = read_json(self.status) if self.status.exists() else {}
+        return status.get("state") == "finished" and status.get("step") == step and self.model.is_dir()
+
+    def rewind_to(self, step: int | None) -> None:
+        """Forget the steps after `step`, or all for None: they are about to be made again."""
+        self.metrics.keep_through(step)
+        self.samples.mkdir(exist_ok=True)
+        for replies in self.samples.glob("*-[0-9]*.jsonl"):
+            made_at = replies.stem.rpartition("-")[2]
+            if made_at.isdecimal() and (step is None or int(made_at) > step):
+                replies.unlink()
+
+    def _refuse_foreign_content(self) -> None:
+        if self.manifest.exists():
+            version = read_json(self.manifest).get("format_version")
+            if version != FORMAT_VERSION:
+                raise InputError(
+                    f"{self.path} has format version {version}, and this mmgrpo reads {FORMAT_VERSION}.",
+                    f"Upgrade mmgrpo, or {NEW_FOLDER}.",
+                )
+            return
+        for entry in (self.model, self.checkpoints.path, self.metrics.path, self.samples):
+            if entry.exists():
+                raise InputError(
+                    f"{self.path} is not a run folder, and a run would write over its {entry.name}.",
+                    f"Move that away, or {NEW_FOLDER}.",
+                )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Can't read {path}: {error}.", f"Restore it, or {NEW_FOLDER}.") from error
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps(content, indent=2) + "\n")
+
+
+def _identity(plan: Plan) -> dict[str, Any]:
+    """What a checkpoint can't be resumed without: its weights' shapes and shards, and its place in the data."""
+    names = ("device", "model", "data", "seed", "train_size", "val_size", "image_size", "batch_size")
+    return {name: getattr(plan.settings, name) for name in names} | {"gpus": plan.gpus}

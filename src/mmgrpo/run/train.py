@@ -1,0 +1,84 @@
+"""The way of a run: preflight, prepared data, supervisor."""
+
+from collections.abc import Callable
+
+from mmgrpo.data.prepare import fingerprint, prepare_samples
+from mmgrpo.data.sample import write_samples
+from mmgrpo.files import cache_dir
+from mmgrpo.run.doctor.examine import preflight
+from mmgrpo.run.folder import RunFolder
+from mmgrpo.run.model_files import fetch_model
+from mmgrpo.run.processes import scratch_folder
+from mmgrpo.run.progress import Progress
+from mmgrpo.run.stop_signals import stopping_at_once
+from mmgrpo.run.supervisor import supervise
+from mmgrpo.settings.plan import Plan, make_plan
+from mmgrpo.settings.schema import Settings
+
+
+def train(settings: Settings, say: Callable[[str], None] = print) -> None:
+    """Train, or resume, to `settings.steps`. Raises a RunError unless the run folder ends up with a model."""
+    with stopping_at_once():
+        first_plan = make_plan(settings)
+        say(f"Cache: {first_plan.cache}")
+        for warning in preflight(first_plan):
+            say(f"Warning: {warning}")
+        # Preflight fetched the model's config, which has the last word on its family.
+        plan = make_plan(settings)
+        if plan.cache != first_plan.cache:
+            say(f"Cache, now that the model's config is here: {plan.cache}")
+        for warning in plan.warnings:
+            say(f"Warning: {warning}")
+        folder = RunFolder(plan.settings.run_dir)
+        with folder.claim():
+            _train_in(folder, plan, say)
+        say(_outcome(folder))
+
+
+def save_config(plan: Plan) -> RunFolder:
+    """Write the run's config.yaml, unless the folder belongs to a different run."""
+    folder = RunFolder(plan.settings.run_dir)
+    with folder.claim():
+        if not (folder.resume_point(plan) and folder.finished_at(plan.settings.steps)):
+            folder.write_config(plan)
+    return folder
+
+
+def _train_in(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> None:
+    settings = plan.settings
+    where = "the CPU" if settings.device == "cpu" else f"{plan.gpus} GPU{'s' * (plan.gpus > 1)}"
+    say(f"Model: {settings.model} ({plan.family.name}) on {where}")
+    say(f"Run folder: {folder.path}")
+    if folder.resume_point(plan) and folder.finished_at(settings.steps):
+        say(f"This run has already finished its {settings.steps} steps. Raise --steps to go on, or change --run-dir.")
+        return
+    say(f"Data: {settings.data}, {settings.train_size} training and {settings.val_size} held-out pictures")
+    samples = prepare_samples(settings, plan.family.grid_pixels, cache_dir() / "images")
+    data_fingerprint = fingerprint(samples)
+    checkpoint = folder.resume_point(plan, data_fingerprint)
+    if checkpoint:
+        say(f"Resuming from step {checkpoint.step}")
+
+    folder.write_manifest(plan, data_fingerprint)
+    folder.write_config(plan)
+    folder.logs.mkdir(exist_ok=True)
+    folder.rewind_to(checkpoint.step if checkpoint else None)
+    progress = Progress(folder, checkpoint.step if checkpoint else 0, settings)
+    try:
+        progress.begin("fetching the model")
+        model_path = fetch_model(settings.model, folder.logs, say)
+        progress.begin("starting")
+        say(f"Starting Ray, the actor and vLLM. Their output goes to {folder.logs}")
+        with scratch_folder() as scratch:
+            write_samples(scratch / "samples.jsonl", samples)
+            supervise(plan, model_path, scratch / "samples.jsonl", scratch, progress, say)
+    except BaseException as error:
+        progress.end_early(error)
+        raise
+    progress.finish()
+
+
+def _outcome(folder: RunFolder) -> str:
+    scores = [line["val_score"] for line in folder.metrics.read() if "val_score" in line]
+    change = f"Validation went from {scores[0]:.3f} to {scores[-1]:.3f}. " if len(scores) > 1 else ""
+    return f"Finished. {change}The model is in {folder.model}"

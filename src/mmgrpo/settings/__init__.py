@@ -1,0 +1,1 @@
+"""Typed settings, the cache policy, model families, and their translation to verl."""

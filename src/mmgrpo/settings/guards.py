@@ -1,0 +1,116 @@
+"""verl overrides that would spoil a run without a word, and so are refused."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from mmgrpo.errors import InputError
+from mmgrpo.settings.cache_policy import ENGINE, ROLLOUT
+from mmgrpo.settings.families import Family
+
+ACTOR = "actor_rollout_ref.actor"
+MODEL = "actor_rollout_ref.model"
+OFF = (None, False)
+
+
+@dataclass(frozen=True)
+class Guard:
+    keys: tuple[str, ...]
+    harmless: tuple[Any, ...]
+    cause: str
+    fix: str = "Drop the override."
+
+
+GUARDS = (
+    Guard(
+        (f"{MODEL}.lora_rank", f"{MODEL}.lora.rank", f"{MODEL}.lora*adapter_path", f"{ENGINE}.enable_lora"),
+        OFF,
+        "with LoRA, verl's rollouts keep sampling from the base model (verl#7014)",
+        "Drop the override; mmgrpo trains all weights.",
+    ),
+    Guard(
+        ("algorithm.rollout_correction.bypass_mode",),
+        OFF,
+        "it replaces the loss for which Agent Lightning scales the advantages, and hides logprob_gap",
+    ),
+    Guard((f"{ACTOR}.freeze_vision_tower",), OFF, "verl accepts it and trains the vision tower all the same"),
+    Guard(
+        (f"{ROLLOUT}.cudagraph_capture_sizes",),
+        OFF,
+        "verl turns it into a flag that vLLM rejects",
+        f"Set {ENGINE}.compilation_config.cudagraph_capture_sizes instead.",
+    ),
+    Guard(
+        ("*.mm_processor_kwargs*",),
+        OFF,
+        "vLLM and the trainer would size the images differently",
+        "Drop the override, and set image_size.",
+    ),
+    Guard(("agentlightning.trace_aggregator.level",), ("transition",), "only `transition` keeps the images"),
+    Guard(
+        ("agentlightning.async_rollout.enabled",),
+        OFF,
+        "a request that arrives during a weight update crashes vLLM (vllm#44483)",
+    ),
+    Guard(("agentlightning.agl_*",), (), "each run starts its own gateway, on loopback, with a random key"),
+    Guard(
+        (
+            "agentlightning.local.*",
+            "agentlightning.k8s.*",
+            "agentlightning.hooks",
+            "agentlightning.max_ppo_*",
+        ),
+        OFF,
+        "mmgrpo's own runner makes the rollouts, and every one that succeeds is trained on",
+    ),
+    Guard(("agentlightning.reward_fillna_value",), (), "a failed rollout is left out, never given a reward"),
+    Guard(
+        ("data.val_batch_size", "data.train_files", "data.val_files", "data.*_max_samples"),
+        OFF,
+        "the rows come from mmgrpo's settings, and are validated in one batch",
+        "Set data, train_size and val_size instead.",
+    ),
+    Guard((f"{ROLLOUT}.val_kwargs.temperature", f"{ROLLOUT}.val_kwargs.do_sample"), OFF, "validation is greedy"),
+    Guard((f"{ROLLOUT}.val_kwargs.n",), (1,), "validation is greedy, so its replies would be alike"),
+    Guard((f"{ROLLOUT}.name",), ("vllm",), "mmgrpo runs vLLM only"),
+    Guard(
+        (f"{ROLLOUT}.prompt_length", f"{ROLLOUT}.response_length"),
+        (),
+        "it would differ from the trainer's limit",
+        "Set max_prompt_tokens and max_reply_tokens instead.",
+    ),
+    Guard(("algorithm.adv_estimator",), ("grpo", "rloo"), "mmgrpo runs grpo or rloo, without a critic"),
+    Guard(
+        ("critic.enable", "reward.reward_model.enable", "distillation.enabled"),
+        OFF,
+        "it needs a second model",
+    ),
+    Guard(("trainer.nnodes",), (1,), "a run uses one machine"),
+    Guard(
+        ("trainer.device",),
+        (),
+        "it names Ray's resource, which is a GPU even on the CPU",
+        "Set --device instead.",
+    ),
+    Guard(("trainer.total_epochs",), (), "a run's length is counted in steps", "Set --steps instead."),
+    Guard(("trainer.val_only", "trainer.critic_warmup"), OFF, "steps would pass without an update"),
+    Guard(
+        ("trainer.default_*_dir", "trainer.resume_*", f"{ACTOR}.checkpoint.*"),
+        (None, "auto"),
+        "checkpoints live whole in the run folder, and the newest is resumed",
+        "Set --run-dir instead.",
+    ),
+    Guard(("*.worker_process_setup_hook",), OFF, "it touches CUDA before Ray assigns the GPUs (verl#1752)"),
+)
+PACKING = Guard(
+    (f"{MODEL}.use_remove_padding", f"{ACTOR}.use_remove_padding"),
+    OFF,
+    "packed samples leak into each other through this model's linear attention (verl#6660)",
+)
+
+
+def refuse_harmful_override(key: str, value: Any, family: Family) -> None:
+    for guard in (*GUARDS, PACKING) if family.hybrid_attention else GUARDS:
+        if value not in guard.harmless and any(fnmatchcase(key, pattern) for pattern in guard.keys):
+            # Without the value, which may be a key.
+            raise InputError(f"The override of {key} is refused: {guard.cause}.", guard.fix)

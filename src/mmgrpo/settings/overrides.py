@@ -1,0 +1,105 @@
+"""Overrides of verl's config: their `a.b.c=value` form, and which keys exist."""
+
+import difflib
+import functools
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from mmgrpo.errors import InputError
+from mmgrpo.settings.yaml_text import parse_yaml
+
+MAX_DEPTH = 12
+MAX_VALUES = 10_000
+
+
+def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+    overrides: dict[str, Any] = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        key = key.strip().lstrip("+")  # Hydra's mark for a key that its files lack
+        if not equals or not key:
+            raise InputError(f"{argument!r} is not an override.", "Write it as a.b.c=value.")
+        try:
+            value = parse_yaml(text)
+        except yaml.YAMLError as error:
+            raise InputError(
+                f"Can't read the value in {argument!r}.", f"Write it as YAML, or quote it: {key}='\"text\"'."
+            ) from error
+        overrides |= flatten({key: value})
+    return overrides
+
+
+def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
+    """Nested and dotted keys alike become dotted keys."""
+    _check_values(tree)
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{below}": leaf for below, leaf in flatten(value).items()}
+        else:
+            flat[str(key)] = value
+    # vLLM's parser takes dashes for underscores, so the guards must too.
+    return {key.replace("-", "_") if ".engine_kwargs." in key else key: value for key, value in flat.items()}
+
+
+def _check_values(tree: Mapping[Any, Any]) -> None:
+    """Plain data of a bounded size only: YAML's aliases can make a value endless."""
+    pending: list[tuple[Any, int]] = [(tree, 0)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        value, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            break
+        if isinstance(value, Mapping | list):
+            pending += [(item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value)]
+        elif isinstance(value, str):
+            refuse_interpolation(value)
+        elif not isinstance(value, bool | int | float | None):
+            raise InputError(f"{value!r} can't be a value in verl's config.", "Use numbers, text and lists.")
+    raise InputError(
+        f"The verl overrides hold over {MAX_VALUES} values, or over {MAX_DEPTH} levels.",
+        "Set only the keys that you need.",
+    )
+
+
+def refuse_interpolation(text: str) -> None:
+    # verl resolves its config several times over, so no escape survives.
+    if "${" in text or text == "???":
+        raise InputError(
+            f"verl would evaluate {text!r} instead of taking it as text.",
+            "Write the value without ${ or ???.",
+        )
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in flat.items():
+        *parents, leaf = key.split(".")
+        branch = tree
+        for parent in parents:
+            if not isinstance(branch.get(parent), dict):
+                branch[parent] = {}
+            branch = branch[parent]
+        branch[leaf] = value
+    return tree
+
+
+@functools.cache
+def known_keys() -> frozenset[str]:
+    """Shipped as a list, so that a machine without verl can check a job. `a.b.*` takes any key below a.b."""
+    return frozenset(files("mmgrpo.settings").joinpath("verl_keys.txt").read_text().split())
+
+
+def refuse_unknown_key(key: str) -> None:
+    keys = known_keys()
+    parts = key.split(".")
+    if key in keys or any(".".join([*parts[:end], "*"]) in keys for end in range(1, len(parts) + 1)):
+        return
+    # A key that only lacks its first parts is nearer than any misspelling.
+    longer = sorted(known for known in keys if known.endswith(f".{key}"))
+    nearest = longer or difflib.get_close_matches(key, keys, n=1, cutoff=0)
+    raise InputError(f"verl has no setting {key}.", f"The nearest is {nearest[0]}.")

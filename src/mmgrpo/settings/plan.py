@@ -1,0 +1,106 @@
+"""From what the user set to all that a run will use. Needs no network, no GPU and no torch."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from mmgrpo.errors import InputError
+from mmgrpo.settings.cache_policy import CacheDecision, cache_warnings, decide_cache
+from mmgrpo.settings.families import QWEN3_VL, Family, family_from_name
+from mmgrpo.settings.gpus import read_gpus
+from mmgrpo.settings.model_name import known_family, model_folder
+from mmgrpo.settings.overrides import refuse_interpolation
+from mmgrpo.settings.pins import installed_vllm_version
+from mmgrpo.settings.schema import Settings
+from mmgrpo.settings.verl_config import verl_overrides
+from mmgrpo.settings.yaml_text import format_yaml
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    family: Family
+    gpus: int
+    """Workers that share the batch: one on the CPU."""
+    cache: CacheDecision
+    verl: dict[str, Any]
+    warnings: tuple[str, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "settings": self.settings.model_dump(mode="json"),
+            "cache": asdict(self.cache),
+            "verl": self.verl,
+        }
+
+    def as_recipe(self) -> str:
+        """A recipe that repeats this run, with `auto` replaced by what it chose."""
+        values = self.settings.model_dump(mode="json", exclude={"prefix_caching"})
+        return f"# {self.cache}\nprefix_caching: {self.cache.switch}\n{format_yaml(values)}"
+
+
+def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
+    """`vllm_version` stands in for the installed one."""
+    refuse_interpolation(settings.model)
+    if folder := model_folder(settings.model):
+        refuse_interpolation(str(folder))
+        settings = settings.model_copy(update={"model": str(folder)})
+    warnings = []
+    family = known_family(settings.model) or family_from_name(settings.model)
+    if family is None:
+        family = QWEN3_VL
+        warnings.append(
+            f"{settings.model} is not on this machine, so these settings assume a {family.name} model. "
+            "`train` reads its config, and refuses a family that it can't train."
+        )
+    gpus = _worker_count(settings)
+    settings = _with_even_batch(settings, gpus)
+    _refuse_uneven_batch(settings, gpus)
+    _refuse_oversized_image(settings, family)
+    version = installed_vllm_version() if vllm_version is None else vllm_version
+    cache = decide_cache(settings.prefix_caching, settings.mm_cache_gb, version, family)
+    verl = verl_overrides(settings, family, cache, gpus)
+    return Plan(settings, family, gpus, cache, verl, (*warnings, *cache_warnings(cache, family)))
+
+
+def _worker_count(settings: Settings) -> int:
+    if settings.device == "cuda":
+        return settings.gpus or len(read_gpus().gpus) or 1
+    if settings.gpus not in (None, 1):
+        raise InputError(f"gpus is {settings.gpus}, but the device is cpu.", "Leave gpus unset on the CPU.")
+    return 1
+
+
+def _questions_per_even_share(settings: Settings, gpus: int) -> int:
+    return gpus // math.gcd(gpus, settings.group_size)
+
+
+def _with_even_batch(settings: Settings, gpus: int) -> Settings:
+    if "batch_size" in settings.model_fields_set or settings.mini_batch_size:
+        return settings
+    unit = _questions_per_even_share(settings, gpus)
+    return settings.model_copy(update={"batch_size": math.ceil(settings.batch_size / unit) * unit})
+
+
+def _refuse_uneven_batch(settings: Settings, gpus: int) -> None:
+    mini_batch_size = settings.mini_batch_size or settings.batch_size
+    if settings.batch_size % mini_batch_size:
+        raise InputError(
+            f"batch_size {settings.batch_size} is not a multiple of mini_batch_size {mini_batch_size}.",
+            "Change one of them, or leave mini_batch_size unset.",
+        )
+    if mini_batch_size % (unit := _questions_per_even_share(settings, gpus)):
+        raise InputError(
+            f"{mini_batch_size} questions x {settings.group_size} replies don't share evenly among {gpus} GPUs.",
+            f"Make {'mini_batch_size' if settings.mini_batch_size else 'batch_size'} a multiple of {unit}.",
+        )
+
+
+def _refuse_oversized_image(settings: Settings, family: Family) -> None:
+    image_tokens = round(settings.image_size / family.grid_pixels) ** 2
+    if image_tokens >= settings.max_prompt_tokens:
+        raise InputError(
+            f"A {settings.image_size} px picture alone takes {image_tokens} tokens, "
+            f"and max_prompt_tokens is {settings.max_prompt_tokens}.",
+            f"Raise max_prompt_tokens to {image_tokens + 64}, or lower image_size.",
+        )

@@ -1,0 +1,54 @@
+"""The reader of recipes: YAML files with one setting a line."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mmgrpo.errors import InputError
+from mmgrpo.settings.yaml_text import Loader
+
+MAX_RECIPE_BYTES = 1024 * 1024
+NULL_TAG = "tag:yaml.org,2002:null"
+
+
+def read_recipe(path: Path) -> dict[str, Any]:
+    """Single values come back as text, as from a variable, so that `run_dir: 010` is not 8."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_RECIPE_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Can't read the recipe {path}: {error.strerror}.",
+            "Give the path of a YAML file such as examples/multimodal_qa/recipe.yaml.",
+        ) from error
+    if len(content) > MAX_RECIPE_BYTES:
+        raise InputError(f"{path} is over 1 MB, too large for a recipe.", "Give the path of a recipe.")
+    try:
+        return _settings_in(Loader(content))
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{path} is not Unicode text: {error.reason}.", "Save it as UTF-8.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(
+            f"{path}{line}: {error.problem}.",
+            "Write each setting once, as `name: value`. Indent with spaces, and quote text that holds : or #.",
+        ) from error
+
+
+def _settings_in(loader: Loader) -> dict[str, Any]:
+    root = loader.get_single_node()
+    if root is None or root.tag == NULL_TAG:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise yaml.MarkedYAMLError(problem="expected lines of `name: value`", problem_mark=root.start_mark)
+    values: dict[str, Any] = {}
+    for key, node in root.value:
+        name = str(key.value).strip().lower().replace("-", "_")
+        if name in values:
+            raise yaml.MarkedYAMLError(problem=f"{name} is set twice", problem_mark=key.start_mark)
+        if isinstance(node, yaml.ScalarNode):
+            values[name] = None if node.tag == NULL_TAG else node.value
+        else:
+            values[name] = loader.construct_document(node)
+    return values

@@ -1,0 +1,113 @@
+"""Settings, translated to overrides of Agent Lightning's verl config."""
+
+from typing import Any
+
+from mmgrpo.settings.cache_policy import ENGINE, ROLLOUT, CacheDecision, refuse_cache_override
+from mmgrpo.settings.families import QWEN3_VL, Family
+from mmgrpo.settings.guards import ACTOR, MODEL, refuse_harmful_override
+from mmgrpo.settings.overrides import nest
+from mmgrpo.settings.schema import Settings
+
+REFERENCE = "actor_rollout_ref.ref"
+RAY = "ray_kwargs.ray_init"
+MIB = 1024**2
+MAX_ROWS_PER_PASS = {"cuda": 8, "cpu": 16}
+
+SETTING_BY_VERL_KEY = {
+    f"{MODEL}.path": "model",
+    f"{ACTOR}.optim.lr": "learning_rate",
+    f"{ACTOR}.ppo_mini_batch_size": "mini_batch_size",
+    f"{ROLLOUT}.n": "group_size",
+    f"{ROLLOUT}.temperature": "temperature",
+    "agentlightning.rollout_timeout_seconds": "rollout_timeout_seconds",
+    "data.max_prompt_length": "max_prompt_tokens",
+    "data.max_response_length": "max_reply_tokens",
+    "data.seed": "seed",
+    "data.train_batch_size": "batch_size",
+    "trainer.max_actor_ckpt_to_keep": "keep_checkpoints",
+    "trainer.n_gpus_per_node": "gpus",
+    "trainer.save_freq": "save_every",
+    "trainer.test_freq": "val_every",
+    "trainer.total_training_steps": "steps",
+}
+
+
+def verl_overrides(settings: Settings, family: Family, cache: CacheDecision, gpus: int) -> dict[str, Any]:
+    for_device = _for_cpu(family) if settings.device == "cpu" else _for_gpus(family)
+    config = _from_settings(settings, family, gpus) | for_device | cache.verl_overrides()
+    for key, value in settings.verl.items():
+        refuse_harmful_override(key, value, family)
+        if not refuse_cache_override(key, value, cache):
+            config[key] = value
+    return nest(config)
+
+
+def _from_settings(settings: Settings, family: Family, gpus: int) -> dict[str, Any]:
+    mini_batch_size = settings.mini_batch_size or settings.batch_size
+    rows_per_gpu = mini_batch_size * settings.group_size // gpus
+    rows_per_pass = max(n for n in range(1, MAX_ROWS_PER_PASS[settings.device] + 1) if rows_per_gpu % n == 0)
+    return {
+        **{key: getattr(settings, name) for key, name in SETTING_BY_VERL_KEY.items()},
+        "algorithm.adv_estimator": "grpo",
+        "agentlightning.trace_aggregator.level": "transition",
+        "data.dataloader_num_workers": 0,
+        # Registers Agent Lightning's loss in the workers, without its Ray hook, which touches CUDA too early.
+        f"{MODEL}.external_lib": "agentlightning.verl.per_rollout_loss",
+        f"{ACTOR}.strategy": "fsdp2",
+        f"{ACTOR}.fsdp_config.strategy": "fsdp2",
+        f"{ACTOR}.ppo_mini_batch_size": mini_batch_size,
+        f"{ACTOR}.ppo_micro_batch_size_per_gpu": rows_per_pass,
+        f"{REFERENCE}.fsdp_config.strategy": "fsdp2",
+        f"{REFERENCE}.log_prob_micro_batch_size_per_gpu": rows_per_pass,
+        f"{ROLLOUT}.name": "vllm",
+        f"{ROLLOUT}.tensor_model_parallel_size": 1,
+        f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu": rows_per_pass,
+        f"{ROLLOUT}.max_model_len": settings.max_prompt_tokens + settings.max_reply_tokens,
+        f"{ENGINE}.limit_mm_per_prompt.video": 0,
+        **{f"{ENGINE}.{name}": value for name, value in family.vllm_arguments.items()},
+        # verl's own agent and reward workers, which Agent Lightning never calls.
+        f"{ROLLOUT}.agent.num_workers": 0,
+        "reward.num_workers": 0,
+        "trainer.n_gpus_per_node": gpus,
+        "trainer.project_name": "mmgrpo",
+        "trainer.experiment_name": settings.run_dir.name.replace("$", "_").replace("?", "_"),
+        "trainer.logger": ["console", "tensorboard", *(["wandb"] if settings.wandb else [])],
+        # Logical CPUs. verl reserves three a GPU, and waits for ever on a machine that reports fewer.
+        f"{RAY}.num_cpus": 3 * gpus + 3,
+        f"{RAY}.num_gpus": gpus,
+    }
+
+
+def _for_gpus(family: Family) -> dict[str, Any]:
+    return {
+        f"{MODEL}.override_config.attn_implementation": "flash_attention_2",
+        f"{MODEL}.use_remove_padding": not family.hybrid_attention,
+        # The actor and vLLM take turns on the same GPUs, so the actor moves out between its turns.
+        f"{ACTOR}.fsdp_config.param_offload": True,
+        f"{ACTOR}.fsdp_config.optimizer_offload": True,
+        f"{REFERENCE}.fsdp_config.param_offload": True,
+        f"{ROLLOUT}.gpu_memory_utilization": 0.5,
+        f"{ROLLOUT}.max_num_seqs": 256,
+        f"{RAY}.object_store_memory": 4096 * MIB,
+    }
+
+
+def _for_cpu(family: Family) -> dict[str, Any]:
+    full_precision = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}
+    return {
+        f"{MODEL}.override_config.attn_implementation": "sdpa",
+        f"{MODEL}.enable_gradient_checkpointing": False,
+        # verl packs Qwen2.5-VL through flash-attn alone.
+        f"{MODEL}.use_remove_padding": family is QWEN3_VL,
+        f"{ACTOR}.use_torch_compile": False,
+        **{f"{role}.fsdp_config.use_torch_compile": False for role in (ACTOR, REFERENCE)},
+        **{f"{role}.fsdp_config.mixed_precision": dict(full_precision) for role in (ACTOR, REFERENCE)},
+        f"{ROLLOUT}.dtype": "float32",
+        f"{ROLLOUT}.enforce_eager": True,
+        f"{ROLLOUT}.enable_sleep_mode": False,
+        f"{ROLLOUT}.max_num_batched_tokens": 2048,
+        f"{ROLLOUT}.max_num_seqs": 64,
+        f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes": 16,
+        f"{ENGINE}.kv_cache_memory_bytes": 128 * MIB,
+        f"{RAY}.object_store_memory": 400 * MIB,
+    }

@@ -1,0 +1,1 @@
+"""The trainer subclass and the Ray task around it."""

@@ -1,0 +1,24 @@
+"""From a checkpoint's shards to a Hugging Face folder."""
+
+import shutil
+from pathlib import Path
+
+from verl.model_merger.base_model_merger import ModelMergerConfig
+from verl.model_merger.fsdp_model_merger import FSDPModelMerger
+
+
+def export_model(shards: Path, target: Path) -> None:
+    """Writes bf16 weights, the very ones that vLLM was validated with. `target` is whole or absent."""
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    config = ModelMergerConfig(
+        operation="merge",
+        backend="fsdp",
+        local_dir=str(shards),
+        hf_model_config_path=str(shards / "huggingface"),
+        target_dir=str(partial),
+    )
+    FSDPModelMerger(config).merge_and_save()
+    if target.exists():
+        shutil.rmtree(target)
+    partial.rename(target)

@@ -1,0 +1,57 @@
+"""Agent Lightning's rollout manager, with a deadline, and with failures kept out of the results."""
+
+import math
+import time
+from collections import Counter
+from typing import Any
+
+from agentlightning.verl.agl_rollout_manager import AglRolloutManager
+
+from mmgrpo.errors import RunError
+
+POLL_SECONDS = 0.05
+UNFINISHED = {"state_in": ["queuing", "running"], "limit": 1}
+
+
+class CheckedRolloutManager(AglRolloutManager):  # type: ignore[misc]
+    def __init__(self, *, rollout_timeout_seconds: float, **arguments: Any) -> None:
+        super().__init__(rollout_timeout_seconds=rollout_timeout_seconds, **arguments)
+        self._timeout_seconds = rollout_timeout_seconds
+        self.succeeded: list[Any] = []
+        self.failed: list[Any] = []
+
+    def enqueue_and_wait_until_completed(self, data: dict[str, Any], *, is_train: bool) -> list[Any]:
+        # Agent Lightning would train on a failed rollout as if its reward were 0.
+        rollouts = super().enqueue_and_wait_until_completed(data, is_train=is_train)
+        self.succeeded, self.failed = split_by_outcome(rollouts)
+        return self.succeeded
+
+    def _create_rollouts(self, data: dict[str, Any], *, is_train: bool) -> Any:
+        """Also waits for them: the stock loop would ask after each one at every tick, without a deadline."""
+        enqueued = super()._create_rollouts(data, is_train=is_train)
+        deadline = time.monotonic() + self._timeout_seconds
+        while self.client.get("/api/rollouts", params=UNFINISHED).raise_for_status().json():
+            if time.monotonic() > deadline:
+                raise RunError(
+                    f"{len(enqueued)} rollouts did not finish in {self._timeout_seconds:g} s.",
+                    "If vLLM hung, start the run again; if it is only slow, raise rollout_timeout_seconds.",
+                )
+            time.sleep(POLL_SECONDS)
+        return enqueued
+
+
+def split_by_outcome(rollouts: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The usable rollouts and the others. Raises if most failed, since the rest would be a biased sample."""
+    succeeded: list[Any] = []
+    failed: list[Any] = []
+    for rollout in rollouts:
+        rewarded = rollout.final_reward is not None and math.isfinite(rollout.final_reward)
+        usable = rollout.rollout_state == "succeeded" and rollout.triplets and rewarded
+        (succeeded if usable else failed).append(rollout)
+    if len(failed) > len(succeeded):
+        reasons = Counter(rollout.error_message or "no reply or no reward" for rollout in failed)
+        raise RunError(
+            f"{len(failed)} of {len(rollouts)} rollouts failed, such as {reasons.most_common(1)[0][0]}",
+            "Read logs/runner.log and logs/trainer.log in the run folder, mend the cause and start again.",
+        )
+    return succeeded, failed

@@ -1,0 +1,61 @@
+"""Starts Ray and builds the trainer on it, in place of Agent Lightning's run_ppo, which fixes the class."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from agentlightning.verl.dataset import LoadedDataset
+from omegaconf import OmegaConf
+from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
+from verl.trainer.main_ppo import TaskRunner
+from verl.utils.tokenizer import hf_processor, hf_tokenizer
+
+from mmgrpo.compat import ray_api_server
+from mmgrpo.data.sample import Sample, Split
+from mmgrpo.errors import InputError
+from mmgrpo.rollout.job import Job
+from mmgrpo.training.trainer import Trainer
+
+
+@contextmanager
+def own_ray(config: Any, job: Job) -> Iterator[None]:
+    """A Ray for this run alone, on loopback, without Agent Lightning's worker hook (verl#1752)."""
+    ray_api_server.repair()
+    ours = {"runtime_env": get_ppo_ray_runtime_env(), "include_dashboard": False}
+    options: Any = OmegaConf.to_container(OmegaConf.merge(ours, config.ray_kwargs.ray_init))
+    ray.init(**options | {"address": "local", "_node_ip_address": "127.0.0.1", "_temp_dir": str(job.scratch)})
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def build_trainer(config: Any, job: Job, samples: Iterable[Sample], gateway_key: str) -> Trainer:
+    processor = hf_processor(str(job.model_path))
+    if processor is None:
+        raise InputError(
+            f"Can't load an image processor from {job.model_path}.",
+            "Use a complete model folder, with its tokenizer and preprocessor files.",
+        )
+    # Rollouts carry row ids; the runner has the rows.
+    rows: dict[Split, list[dict[str, str]]] = {"train": [], "val": []}
+    for sample in samples:
+        rows[sample.split].append({"row_id": sample.id})
+    # verl's loader refuses fewer rows than a batch. Ours wraps around, and only borrows its collation.
+    config.data.gen_batch_size = 1
+
+    roles = TaskRunner()
+    _, worker_group_class = roles.add_actor_rollout_worker(config)
+    return Trainer(
+        job=job,
+        gateway_key=gateway_key,
+        config=config,
+        tokenizer=hf_tokenizer(str(job.model_path)),
+        processor=processor,
+        role_worker_mapping=roles.role_worker_mapping,
+        resource_pool_manager=roles.init_resource_pool_mgr(config),
+        ray_worker_group_cls=worker_group_class,
+        train_dataset=LoadedDataset(rows["train"]),
+        val_dataset=LoadedDataset(rows["val"]),
+    )

@@ -1,0 +1,25 @@
+"""Build a tiny model: python -m mmgrpo.training.tiny NAME FOLDER."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from mmgrpo.settings.families import TINY_MODELS
+from mmgrpo.training.tiny.architecture import build_model, build_processor
+from mmgrpo.training.tiny.warm_up import warm_up
+
+
+def build_tiny_model(name: str, folder: Path) -> None:
+    torch.manual_seed(0)
+    family = TINY_MODELS[name]
+    processor = build_processor(family)
+    model = build_model(family, processor.tokenizer)
+    warm_up(model, processor)
+    # vLLM receives weights rounded to bf16; starting from such weights keeps it and the actor level.
+    model.bfloat16().save_pretrained(folder)
+    processor.save_pretrained(folder)
+
+
+if __name__ == "__main__":
+    build_tiny_model(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,148 @@
+"""Agent Lightning's trainer, repaired. The only user of its and verl's private trainer API."""
+
+import gc
+import math
+from pathlib import Path
+from typing import Any
+
+import ray
+from agentlightning.verl.trainer import AgentLightningRayPPOTrainer
+from verl.trainer.ppo.metric_utils import compute_throughout_metrics, compute_timing_metrics
+from verl.utils.profiler.performance import marked_timer
+
+from mmgrpo.compat.batch_floor import mini_batch_shape, padded
+from mmgrpo.data.order import rows_for_step
+from mmgrpo.rollout.job import Job
+from mmgrpo.training import batch_checks
+from mmgrpo.training.rollouts import CheckedRolloutManager
+
+Metrics = dict[str, Any]
+
+
+class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
+    """Offers one step, one validation or one save at a time; training.loop puts them in order."""
+
+    def __init__(self, *, job: Job, gateway_key: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._job = job
+        self._settings = job.plan.settings
+        self._gateway_key = gateway_key
+        self._mini_batch_size: int = self.config.actor_rollout_ref.actor.ppo_mini_batch_size
+        self._batch_rows = self._settings.batch_size * self._settings.group_size
+        self._manager: CheckedRolloutManager | None = None
+        self.global_steps = 0
+
+    def start(self, step: int, checkpoint: Path | None) -> None:
+        self.init_workers()
+        self.global_steps = step
+        if checkpoint:
+            self.actor_rollout_wg.load_checkpoint(str(checkpoint), del_local_after_load=False)
+        self.checkpoint_manager.update_weights(step)
+        # verl collects garbage several times a step; this spares it the walk over all that start-up made.
+        ray.get([worker.__ray_call__.remote(_freeze_heap) for worker in self.actor_rollout_wg.workers])
+
+    def live_cache_settings(self) -> list[tuple[bool, float]]:
+        """Prefix caching and the processor cache's size, as each replica's running engine has them."""
+        servers = [replica.servers[0] for replica in self._rollout_replicas()]
+        return list(ray.get([server.__ray_call__.remote(_engine_caches) for server in servers]))
+
+    def train_step(self, step: int) -> Metrics:
+        self.global_steps = step
+        timings: dict[str, float] = {}
+        profiled = step in (self.config.global_profiler.steps or ())
+        self._start_profiling(profiled)
+        with marked_timer("step", timings), mini_batch_shape(self.config, questions=1, replies=1):
+            metrics, batch = self._train_step(timings, profiled)
+        self._stop_profiling(profiled)
+        gradient_norm = float(metrics["actor/grad_norm"])
+        return {
+            "reward": metrics["training/reward"],
+            "logprob_gap": batch_checks.logprob_gap(batch),
+            "step_seconds": timings["step"],
+            # Weight decay moves weights even without a gradient, and verl skips a gradient that is not finite.
+            "weights_updated": int(bool(batch.batch["advantages"].any()) and 0 < gradient_norm < math.inf),
+            **metrics,
+            **compute_timing_metrics(batch, timings),
+            **compute_throughout_metrics(batch, timings, self._job.plan.gpus),
+        }
+
+    def validate(self) -> Metrics:
+        metrics = self._validate()
+        return {"val_score": metrics["val/reward"], **metrics}
+
+    def last_replies(self) -> list[dict[str, Any]]:
+        """The replies of the latest step or validation."""
+        rollouts = self._manager.succeeded if self._manager else []
+        return [
+            {
+                "row_id": rollout.input["row_id"],
+                "reply": self.tokenizer.decode(rollout.triplets[-1].response["token_ids"], skip_special_tokens=True),
+                "reward": rollout.final_reward,
+            }
+            for rollout in sorted(rollouts, key=lambda rollout: rollout.sample_idx_in_step)
+        ]
+
+    def save(self, folder: Path) -> None:
+        self.actor_rollout_wg.save_checkpoint(str(folder), None, self.global_steps)
+
+    def _next_train_batch_dict(self) -> Any:
+        rows = rows_for_step(
+            self.global_steps,
+            self._settings.batch_size,
+            len(self.train_dataset),
+            self._settings.seed,
+            self.config.data.shuffle,
+        )
+        return self.train_dataloader.collate_fn([self.train_dataset[row] for row in rows])
+
+    def _make_rollout_manager(self, manager_cls: type) -> CheckedRolloutManager:
+        self._manager = CheckedRolloutManager(
+            agl_base_url=self._job.gateway_url,
+            agl_key=self._gateway_key,
+            model=str(self._job.model_path),
+            step=self.global_steps,
+            train_rollout_n=self._settings.group_size,
+            rollout_timeout_seconds=self._settings.rollout_timeout_seconds,
+        )
+        return self._manager
+
+    def _rollout(self, gen_batch: Any, is_train: bool) -> tuple[Any, Metrics]:
+        batch, metrics = super()._rollout(gen_batch, is_train)
+        assert self._manager is not None
+        self._manager.client.close()
+        rollouts = self._manager.succeeded
+        metrics["failed_rollouts" if is_train else "val_failed_rollouts"] = len(self._manager.failed)
+        batch_checks.require_prompts_fit(rollouts, self._settings.max_prompt_tokens)
+        if is_train:
+            patches_per_token = self.processor.image_processor.merge_size**2
+            batch_checks.require_pixels(batch, self.processor.config.image_token_id, patches_per_token)
+            batch_checks.restore_exact_rewards(batch, {r.rollout_id: r.final_reward for r in rollouts})
+        return batch, metrics
+
+    def _balance_batch(self, batch: Any, metrics: Metrics) -> None:
+        if len(batch) % self._job.plan.gpus == 0:
+            super()._balance_batch(batch, metrics)
+
+    def _compute_old_log_prob(self, batch: Any) -> tuple[Any, Any]:
+        log_probs, utilisation = super()._compute_old_log_prob(padded(batch, self._batch_rows))
+        return log_probs[: len(batch)], utilisation
+
+    def _compute_ref_log_prob(self, batch: Any) -> Any:
+        return super()._compute_ref_log_prob(padded(batch, self._batch_rows))[: len(batch)]
+
+    def _update_actor(self, batch: Any) -> Any:
+        with mini_batch_shape(self.config, self._mini_batch_size, self._settings.group_size):
+            return super()._update_actor(padded(batch, self._mini_batch_size * self._settings.group_size))
+
+
+def _freeze_heap(_worker: Any) -> None:
+    gc.collect()
+    gc.freeze()
+
+
+def _engine_caches(server: Any) -> tuple[bool, float]:
+    config = server.engine.vllm_config
+    return (
+        config.cache_config.enable_prefix_caching,
+        config.model_config.multimodal_config.mm_processor_cache_gb,
+    )
