@@ -4,7 +4,10 @@ import sys
 
 import typer
 
+from mmgrpo.cli.acceptance import acceptance
 from mmgrpo.cli.config import config
+from mmgrpo.cli.doctor import doctor
+from mmgrpo.cli.probe import probe
 from mmgrpo.cli.train import train
 from mmgrpo.errors import ExitCode, Interrupted, RunError
 
@@ -14,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, config):
+for command in (train, config, doctor, probe, acceptance):
     app.command()(command)
 
 

@@ -37,8 +37,8 @@ Seed = Annotated[str | None, _flag("S", "Decides the pictures and their order.")
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def settings_from(context: typer.Context, **defaults: str | None) -> "Settings":
-    """Every parameter that is named like a setting counts as its flag. `defaults` rank below all sources."""
+def settings_from(context: typer.Context) -> "Settings":
+    """Every parameter that is named like a setting counts as its flag."""
     from mmgrpo.settings.load import load_settings, misspelt_variables
     from mmgrpo.settings.schema import Settings
     from mmgrpo.settings.secrets import load_secret_files
@@ -55,4 +55,4 @@ def settings_from(context: typer.Context, **defaults: str | None) -> "Settings":
         typer.echo(f"Warning: {warning}", err=True)
     load_secret_files(os.environ)
     flags = {name: value for name, value in context.params.items() if name in Settings.model_fields}
-    return load_settings(Path(recipes[0]) if recipes else None, flags, overrides, defaults=defaults)
+    return load_settings(Path(recipes[0]) if recipes else None, flags, overrides)

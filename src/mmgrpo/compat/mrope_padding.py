@@ -1,7 +1,7 @@
 """Position ids for a batch whose rows are all equally long.
 
 Fault (verl#7899): verl lets torch guess which axis of the (4, length) mrope ids is ragged. With equal
-lengths torch picks the 4, and the actor crashes in `split_with_sizes`.
+lengths torch picks the 4, and the actor crashes when it splits the rows.
 Needless: from the verl release that closes verl#7899; 0.8.0 has the fault.
 """
 

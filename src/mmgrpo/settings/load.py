@@ -23,10 +23,8 @@ def load_settings(
     flags: Mapping[str, Any] | None = None,
     overrides: Iterable[str] = (),
     environ: Mapping[str, str] = os.environ,
-    defaults: Mapping[str, Any] | None = None,
 ) -> Settings:
     layers: list[tuple[dict[str, Any], Callable[[str], str]]] = [
-        (_given(defaults), str),
         (_given(read_recipe(recipe) if recipe else None), lambda name: f"{name} in {recipe}"),
         (_from_variables(environ), variable_name),
         (_given(flags) | {"verl": parse_overrides(overrides)}, lambda name: "--" + name.replace("_", "-")),

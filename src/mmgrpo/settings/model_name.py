@@ -7,7 +7,7 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from mmgrpo.errors import InputError
-from mmgrpo.settings.families import TINY_MODELS, Family, family_from_config
+from mmgrpo.settings.families import TINY_MODELS, Family, family_from_config, family_from_name
 
 
 def model_folder(model: str) -> Path | None:
@@ -26,7 +26,11 @@ def model_folder(model: str) -> Path | None:
     return None
 
 
-def known_family(model: str) -> Family | None:
+def likely_family(model: str) -> Family | None:
+    return _known_family(model) or family_from_name(model)
+
+
+def _known_family(model: str) -> Family | None:
     """The family by the model's own config, or None while that is only on the Hub."""
     if model in TINY_MODELS:
         return TINY_MODELS[model]

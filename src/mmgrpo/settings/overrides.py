@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from mmgrpo.errors import InputError
-from mmgrpo.settings.yaml_text import parse_yaml
+from mmgrpo.settings.yaml_text import UNCHECKED_BY_PYYAML, parse_yaml
 
 MAX_DEPTH = 12
 MAX_VALUES = 10_000
@@ -24,7 +24,7 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"{argument!r} is not an override.", "Write it as a.b.c=value.")
         try:
             value = parse_yaml(text)
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, *UNCHECKED_BY_PYYAML) as error:
             raise InputError(
                 f"Can't read the value in {argument!r}.", f"Write it as YAML, or quote it: {key}='\"text\"'."
             ) from error
@@ -97,7 +97,7 @@ def known_keys() -> frozenset[str]:
 def refuse_unknown_key(key: str) -> None:
     keys = known_keys()
     parts = key.split(".")
-    if key in keys or any(".".join([*parts[:end], "*"]) in keys for end in range(1, len(parts) + 1)):
+    if key in keys or any(".".join([*parts[:end], "*"]) in keys for end in range(1, len(parts))):
         return
     # A key that only lacks its first parts is nearer than any misspelling.
     longer = sorted(known for known in keys if known.endswith(f".{key}"))

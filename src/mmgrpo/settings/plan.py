@@ -6,9 +6,9 @@ from typing import Any
 
 from mmgrpo.errors import InputError
 from mmgrpo.settings.cache_policy import CacheDecision, cache_warnings, decide_cache
-from mmgrpo.settings.families import QWEN3_VL, Family, family_from_name
+from mmgrpo.settings.families import QWEN3_VL, Family
 from mmgrpo.settings.gpus import read_gpus
-from mmgrpo.settings.model_name import known_family, model_folder
+from mmgrpo.settings.model_name import likely_family, model_folder
 from mmgrpo.settings.overrides import refuse_interpolation
 from mmgrpo.settings.pins import installed_vllm_version
 from mmgrpo.settings.schema import Settings
@@ -46,7 +46,7 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
         refuse_interpolation(str(folder))
         settings = settings.model_copy(update={"model": str(folder)})
     warnings = []
-    family = known_family(settings.model) or family_from_name(settings.model)
+    family = likely_family(settings.model)
     if family is None:
         family = QWEN3_VL
         warnings.append(

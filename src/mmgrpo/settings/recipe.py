@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from mmgrpo.errors import InputError
-from mmgrpo.settings.yaml_text import Loader
+from mmgrpo.settings.yaml_text import UNCHECKED_BY_PYYAML, Loader
 
 MAX_RECIPE_BYTES = 1024 * 1024
 NULL_TAG = "tag:yaml.org,2002:null"
@@ -34,6 +34,8 @@ def read_recipe(path: Path) -> dict[str, Any]:
             f"{path}{line}: {error.problem}.",
             "Write each setting once, as `name: value`. Indent with spaces, and quote text that holds : or #.",
         ) from error
+    except UNCHECKED_BY_PYYAML as error:
+        raise InputError(f"Can't read {path}: {error}.", "Write plain values, without !!tags.") from error
 
 
 def _settings_in(loader: Loader) -> dict[str, Any]:

@@ -5,6 +5,9 @@ from typing import Any
 
 import yaml
 
+# What it raises for endless nesting, or for a tag that doesn't fit its value.
+UNCHECKED_BY_PYYAML = (RecursionError, ValueError, LookupError)
+
 
 class Loader(yaml.SafeLoader):
     """Refuses repeated keys, of which PyYAML would keep the last without a word."""
@@ -25,11 +28,11 @@ class Dumper(yaml.SafeDumper):
 
 # YAML 1.1 takes 1e-6 for text; Hydra, and everyone who types a learning rate, takes it for a number.
 for _side in (Loader, Dumper):
-    _side.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    _side.add_implicit_resolver(
         "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
     )
 # verl's config has no place for a date.
-Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def parse_yaml(text: str) -> Any:

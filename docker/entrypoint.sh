@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Writes the run's config.yaml from the environment, then becomes `mmgrpo train`. Other commands pass through.
+set -euo pipefail
+
+# As root, become the owner of the mounted runs folder, so that the host's user can read and delete the results.
+read -r owner group < <(stat -c '%u %g' /workspace/runs)
+if [[ $EUID == 0 && $owner != 0 ]]; then
+  find /cache -xdev ! -user "$owner" -exec chown --no-dereference "$owner:$group" {} + || true
+  exec setpriv --reuid="$owner" --regid="$group" --keep-groups "$0" "$@"
+fi
+
+case ${1:-train} in
+  train) shift $(($# > 0)) ;;
+  --help | config | doctor | probe | acceptance) exec mmgrpo "$@" ;;
+  -* | *.yaml | *.yml | *=*) ;;
+  *) exec "$@" ;;
+esac
+
+[[ " $* " == *" --help "* ]] || mmgrpo config --save "$@"
+exec mmgrpo train "$@"

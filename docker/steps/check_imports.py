@@ -1,0 +1,50 @@
+"""Import what the build installed, so that a broken image fails here and not on a rented GPU.
+
+check_imports.py cpu, or check_imports.py cuda wheel|source|skip (how flash-attn was installed).
+"""
+
+import importlib
+import sys
+
+EVERYWHERE = (
+    "torch",
+    "torchvision",
+    "cv2",
+    "ray",
+    "transformers.models.qwen3_vl.modeling_qwen3_vl",
+    "transformers.models.qwen3_5.modeling_qwen3_5",
+    "transformers.models.qwen2_5_vl.modeling_qwen2_5_vl",
+    "vllm.entrypoints.openai.api_server",
+    "verl.workers.engine_workers",
+    "agentlightning.server.app",
+    "agentlightning.verl.trainer",
+)
+# On the CPU, verl finds vLLM only through mmgrpo's repairs, which come in a later layer.
+WITH_CUDA = ("verl.workers.rollout.vllm_rollout.vllm_async_server",)
+FLASH_ATTN = ("flash_attn", "flash_attn.bert_padding")
+DRIVER_LIBRARY = "libcuda.so"
+
+
+def check(module: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        # A build has no driver. Anything else, such as an undefined symbol, is a broken image.
+        if DRIVER_LIBRARY not in str(error):
+            raise
+        print(f"Imported {module} as far as it goes without a driver")
+    else:
+        print(f"Imported {module}")
+
+
+def main(device: str, flash_attn: str = "skip") -> None:
+    for module in (
+        *EVERYWHERE,
+        *(WITH_CUDA if device == "cuda" else ()),
+        *(() if flash_attn == "skip" else FLASH_ATTN),
+    ):
+        check(module)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,32 @@
+"""One thing that the doctor found."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+GB = 1024**3
+Level = Literal["ok", "warning", "error"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: Level
+    message: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.fix}".strip()
+
+
+def judge(check: str, good: bool, message: str, fix: str, otherwise: Level = "error") -> Finding:
+    return Finding(check, "ok", message) if good else Finding(check, otherwise, message, fix)
+
+
+def against_estimate(check: str, what: str, have_bytes: float, need_bytes: float, fix: str) -> Finding:
+    """An estimate can be wrong, so it warns and never blocks."""
+    message = f"{what} is {size(have_bytes)}; the run needs about {size(need_bytes)}."
+    return judge(check, have_bytes >= need_bytes, message, fix, otherwise="warning")
+
+
+def size(byte_count: float) -> str:
+    return f"{byte_count / GB:.1f} GB" if byte_count >= GB else f"{byte_count / 1024**2:.0f} MB"

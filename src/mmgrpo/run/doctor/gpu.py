@@ -1,0 +1,55 @@
+"""Checks of the driver and the GPUs."""
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from mmgrpo.run.doctor import estimates
+from mmgrpo.run.doctor.finding import Finding, against_estimate, judge
+from mmgrpo.settings.gpus import GpuHost
+from mmgrpo.settings.pins import pins
+from mmgrpo.settings.plan import Plan
+
+
+def check_gpus(host: GpuHost, plan: Plan) -> Iterator[Finding]:
+    if not host.gpus or host.driver is None:
+        yield Finding(
+            "gpu",
+            "error",
+            f"No NVIDIA GPU is visible ({host.problem or 'the driver lists none within CUDA_VISIBLE_DEVICES'}).",
+            "Install the driver and, for Docker, the NVIDIA Container Toolkit. Without a GPU, run the CPU demo: "
+            "`docker compose up cpu` or `scripts/demo` (--device cpu).",
+        )
+        return
+    needed = pins()["cuda"]
+    yield judge(
+        "driver",
+        Version(host.driver) >= Version(needed["minimum_driver"]),
+        f"The NVIDIA driver is {host.driver}; this CUDA build needs {needed['minimum_driver']} or newer.",
+        "Upgrade the host's driver, or rent a machine with a newer one.",
+    )
+    yield judge(
+        "gpu",
+        len(host.gpus) >= plan.gpus,
+        f"GPUs visible: {len(host.gpus)}; the run uses {plan.gpus}.",
+        "Lower MMGRPO_GPUS, or give the container more GPUs.",
+    )
+    weakest = min(host.gpus[: plan.gpus], key=lambda gpu: gpu.capability)
+    capability = "{}.{}".format(*weakest.capability)
+    yield judge(
+        "capability",
+        Version(capability) >= Version(needed["minimum_capability"]),
+        f"{weakest.name} has compute capability {capability}; flash-attn needs {needed['minimum_capability']}.",
+        "Use an A100, A10, L4, L40S, H100 or newer; a T4 or V100 can't run it.",
+    )
+
+
+def check_gpu_memory(host: GpuHost, plan: Plan, parameters: int) -> Iterator[Finding]:
+    if free := [gpu.free_bytes for gpu in host.gpus[: plan.gpus] if gpu.free_bytes is not None]:
+        yield against_estimate(
+            "gpu-memory",
+            "Free memory on the fullest GPU",
+            min(free),
+            estimates.gpu_bytes(plan, parameters),
+            "Use more GPUs or a smaller model, or lower actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu.",
+        )

@@ -1,0 +1,131 @@
+"""One check a repair, each raising while its fault is there. Run as: python -m ... RESULT_FILE."""
+
+import asyncio
+import importlib
+import json
+import os
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+
+
+def vllm_name():
+    importlib.import_module("verl.third_party.vllm")
+
+
+def allocator_calls():
+    from verl.utils.memory_utils import aggressive_empty_cache
+
+    aggressive_empty_cache()
+
+
+def logical_gpu():
+    from verl.utils.device import get_resource_name
+
+    assert get_resource_name() == "GPU"
+
+
+def gloo():
+    from verl.utils.distributed import initialize_global_process_group_ray
+
+    initialize_global_process_group_ray()
+    torch.distributed.destroy_process_group()
+
+
+def engine():
+    from verl.workers.engine import EngineRegistry
+
+    EngineRegistry.get_engine_cls("language_model", "fsdp2")
+
+
+def padding_helpers():
+    from verl.utils.attention_utils import unpad_input
+
+    unpad_input(torch.ones(1, 2, 1), torch.ones(1, 2))
+
+
+def mrope_padding():
+    from tensordict import TensorDict
+    from verl.utils import npu_flash_attn_utils
+    from verl.utils.tensordict_utils import maybe_fix_3d_position_ids
+    from verl.workers.utils import padding
+
+    positions, ones = torch.arange(2 * 4 * 6).reshape(2, 4, 6), torch.ones(2, 6, dtype=torch.long)
+    batch = TensorDict(input_ids=ones, attention_mask=ones, response_mask=ones, position_ids=positions, batch_size=2)
+    with mock.patch.object(padding, "unpad_input", npu_flash_attn_utils.unpad_input):
+        unpadded = padding.left_right_2_no_padding(batch)
+    maybe_fix_3d_position_ids(unpadded)
+    assert torch.equal(torch.stack(unpadded["position_ids"].unbind()), positions)
+
+
+def device_name():
+    from vllm.platforms.cpu import CpuPlatform
+
+    CpuPlatform.get_device_uuid(0)
+
+
+def linear_weights():
+    from vllm.model_executor.layers import utils
+
+    layer = torch.nn.Linear(32, 32)
+    utils.dispatch_cpu_unquantized_gemm(layer, remove_weight=True)
+    assert layer.weight.shape == (32, 32)
+
+
+def worker_device():
+    from vllm.v1.worker.cpu_worker import CPUWorker
+
+    worker = object.__new__(CPUWorker)
+    with suppress(AttributeError):  # it stops at the first use of its config
+        worker.init_device()
+    assert worker.device.type == "cpu"
+
+
+def weight_socket():
+    # Checked last, since verl's vLLM side can't be imported without the CPU's repairs.
+    importlib.import_module("mmgrpo.compat.cpu.install")
+    from verl.workers.rollout.vllm_rollout.utils import vLLMColocateWorkerExtension
+
+    address = vLLMColocateWorkerExtension._get_zmq_handle(SimpleNamespace(local_rank=0))
+    assert os.environ["WEIGHT_SOCKET_DIR"] in address
+
+
+def ray_asks_for_cloud_metadata_with_reports_off():
+    from ray._common.usage import usage_lib
+    from ray.dashboard.modules.usage_stats.usage_stats_head import UsageStatsHead
+
+    with mock.patch.object(usage_lib, "get_cloud_from_metadata_requests", return_value="") as look_up:
+        asyncio.run(UsageStatsHead.run(mock.AsyncMock(usage_stats_enabled=False)))
+    return look_up.called
+
+
+CHECKS = (
+    vllm_name,
+    allocator_calls,
+    logical_gpu,
+    gloo,
+    engine,
+    padding_helpers,
+    mrope_padding,
+    device_name,
+    linear_weights,
+    worker_device,
+    weight_socket,
+)
+
+if __name__ == "__main__":
+    importlib.import_module("verl")  # loads the repairs, if any are asked for
+    outcomes = {}
+    for check in CHECKS:
+        try:
+            check()
+            outcomes[check.__name__] = "fine"
+        except Exception as error:
+            traceback.print_exc()
+            outcomes[check.__name__] = f"{type(error).__name__}: {error}"
+    Path(sys.argv[1]).write_text(json.dumps(outcomes))

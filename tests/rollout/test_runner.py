@@ -1,0 +1,118 @@
+"""The runner and Agent Lightning's real gateway and rollout manager, with a scripted model behind them."""
+
+import json
+import math
+import socket
+import threading
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from mmgrpo.data.prepare import prepare_samples
+from mmgrpo.data.sample import write_samples
+from mmgrpo.errors import RunError
+from mmgrpo.rollout.job import KEY_VARIABLE, Job
+from mmgrpo.run.environment import stack_environment
+from mmgrpo.run.processes import Child
+from tests.support import local_server, plan_for
+
+KEY = "test-key"
+
+
+class ScriptedModel:
+    def __init__(self):
+        self.requests = []
+        self.refusals = 0
+        self.awake = threading.Event()
+        self.awake.set()
+
+    def __call__(self, path, body):
+        self.requests.append(json.loads(body))
+        self.awake.wait(30)
+        if len(self.requests) <= self.refusals:
+            return 400, {"error": "scripted refusal"}
+        choice = {"finish_reason": "stop", "message": {"content": "1"}, "token_ids": [7]}
+        return 200, {"prompt_token_ids": [1, 2], "choices": [choice]}
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("job")
+    plan = plan_for(device="cpu", model="tiny-qwen3.5", train_size=2, val_size=1, temperature=0.6)
+    write_samples(folder / "samples.jsonl", prepare_samples(plan.settings, 32, folder))
+    (folder / "config.json").write_text('{"image_token_id": 11, "video_token_id": 12}')
+    environ = stack_environment("cpu", folder) | {KEY_VARIABLE: KEY}
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as children:
+        job = Job(plan, folder, folder / "samples.jsonl", f"http://127.0.0.1:{listener.getsockname()[1]}", folder)
+        job.write(folder / "job.json")
+        for name, fds in (("gateway", [listener.fileno()]), ("runner", [])):
+            command = [f"mmgrpo.rollout.{name}", str(folder / "job.json"), *map(str, fds)]
+            children.enter_context(Child(name, command, folder / f"{name}.log", environ, fds))
+        yield job
+
+
+@pytest.fixture
+def model():
+    return ScriptedModel()
+
+
+@pytest.fixture
+def roll_out(job, model):
+    from mmgrpo.training.rollouts import CheckedRolloutManager
+
+    with local_server(model) as url:
+
+        def roll_out(rows, is_train=True, replies=1, timeout_seconds=60):
+            manager = CheckedRolloutManager(
+                agl_base_url=job.gateway_url,
+                agl_key=KEY,
+                model=str(job.model_path),
+                step=1,
+                train_rollout_n=replies,
+                rollout_timeout_seconds=timeout_seconds,
+            )
+            manager.delete_model()
+            manager.register_model([url])
+            return manager.enqueue_and_wait_until_completed({"row_id": rows}, is_train=is_train)
+
+        yield roll_out
+        model.awake.set()
+
+
+def test_a_row_id_becomes_a_request_with_pixels_and_a_reward(roll_out, model):
+    rollouts = roll_out(["train-0", "train-1"], replies=2)
+    assert [(r.input["row_id"], r.final_reward) for r in rollouts] == 2 * [("train-0", 1)] + 2 * [("train-1", 0)]
+    assert all(r.triplets[0].image_urls[0].startswith("data:image/png;base64,") for r in rollouts)
+    request = model.requests[0]
+    assert request["temperature"] == 0.6
+    assert request["logit_bias"] == {"11": -100, "12": -100}
+    assert request["chat_template_kwargs"] == {"enable_thinking": False}
+
+
+def test_validation_is_greedy(roll_out, model):
+    roll_out(["val-0"], is_train=False)
+    assert model.requests[0]["temperature"] == 0
+
+
+def test_a_failed_attempt_is_retried_and_leaves_no_trace(roll_out, model):
+    model.refusals = 2
+    (rollout,) = roll_out(["train-0"])
+    assert (rollout.final_reward, len(model.requests)) == (1, 3)
+    assert [event["event_type"] for event in rollout.events] == ["model_request", "reward"]
+
+
+def test_lasting_failure_stops_the_run_with_the_row_and_the_cause(roll_out, model):
+    model.refusals = math.inf
+    with pytest.raises(RunError, match=r"row train-1: HTTP 400: .*scripted refusal"):
+        roll_out(["train-1"])
+
+
+def test_the_gateway_refuses_a_request_without_its_key(job):
+    assert httpx.get(f"{job.gateway_url}/api/rollouts?state_in=queuing", timeout=30).status_code == 401
+
+
+def test_a_silent_model_meets_the_deadline(roll_out, model):
+    model.awake.clear()
+    with pytest.raises(RunError, match="did not finish in 1 s"):
+        roll_out(["train-0"], timeout_seconds=1)

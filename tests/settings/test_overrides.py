@@ -1,0 +1,83 @@
+import fnmatch
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmgrpo.errors import InputError
+from mmgrpo.settings.guards import ACTOR, GUARDS, MODEL
+from mmgrpo.settings.overrides import flatten, known_keys, nest, parse_overrides
+from tests.support import plan_for
+
+names = st.text("abc_", min_size=1, max_size=3)
+leaves = st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text("ab =:#,'\"", max_size=6)
+trees = st.recursive(leaves, lambda below: st.dictionaries(names, below, min_size=1, max_size=3), max_leaves=8)
+
+
+@given(st.dictionaries(names, trees, max_size=3))
+def test_a_tree_survives_the_command_line(tree):
+    arguments = [f"{key}={json.dumps(value)}" for key, value in flatten(tree).items()]
+    assert nest(parse_overrides(arguments)) == tree
+
+
+def test_an_override_reaches_verl_with_its_type():
+    actor = plan_for(f"{ACTOR}.kl_loss_coef=1e-2", f"++{ACTOR}.optim.betas=[0.8,0.9]").verl["actor_rollout_ref"][
+        "actor"
+    ]
+    assert (actor["kl_loss_coef"], actor["optim"]["betas"]) == (0.01, [0.8, 0.9])
+
+
+@pytest.mark.parametrize(
+    ("key", "nearest"),
+    [(f"{ACTOR}.optim.lrr", f"{ACTOR}.optim.lr"), ("rollout.temperature", "actor_rollout_ref.rollout.temperature")],
+)
+def test_an_unknown_key_is_refused_with_the_nearest(key, nearest):
+    with pytest.raises(InputError, match=f"The nearest is {nearest}\\.$"):
+        plan_for(f"{key}=1")
+
+
+@pytest.mark.parametrize("value", ["${oc.env:HF_TOKEN}", '["${data.seed}"]', '"???"'])
+def test_interpolation_is_refused(value):
+    with pytest.raises(InputError, match="instead of taking it as text"):
+        plan_for(f"trainer.experiment_name={value}")
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        (f"{MODEL}.lora_rank=8", "LoRA"),
+        (f"{MODEL}.lora.rank=8", "LoRA"),
+        (f"{MODEL}.lora_adapter_path=/x", "LoRA"),
+        ("algorithm.rollout_correction.bypass_mode=true", "replaces the loss"),
+        (f"{ACTOR}.freeze_vision_tower=true", "all the same"),
+        ("actor_rollout_ref.rollout.cudagraph_capture_sizes=[1,2]", "vLLM rejects"),
+        ("actor_rollout_ref.rollout.engine_kwargs.vllm.mm-processor-kwargs.max_pixels=9", "size the images"),
+        ("agentlightning.trace_aggregator.level=trajectory", "keeps the images"),
+        ("agentlightning.agl_key=hush", "random key"),
+        ("data.val_batch_size=4", "one batch"),
+        ("actor_rollout_ref.rollout.val_kwargs.temperature=0.7", "greedy"),
+        ("ray_kwargs.ray_init.runtime_env.worker_process_setup_hook=x.y", "touches CUDA"),
+    ],
+)
+def test_a_harmful_override_is_refused(override, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        plan_for(override)
+    assert "hush" not in str(refusal.value)
+
+
+def test_a_guarded_key_may_keep_its_harmless_value():
+    assert plan_for(f"{MODEL}.lora_rank=0").verl["actor_rollout_ref"]["model"]["lora_rank"] == 0
+
+
+def test_packing_is_refused_for_qwen3_5_alone():
+    assert plan_for(f"{MODEL}.use_remove_padding=true").family.name == "Qwen3-VL"
+    with pytest.raises(InputError, match="leak"):
+        plan_for(f"{MODEL}.use_remove_padding=true", model="Qwen/Qwen3.5-2B")
+
+
+def test_every_guard_names_a_key_that_exists():
+    # These lie in sections that take any key.
+    open_ended = ("engine_kwargs", "worker_process_setup_hook")
+    patterns = [key for guard in GUARDS for key in guard.keys if not any(part in key for part in open_ended)]
+    assert [pattern for pattern in patterns if not fnmatch.filter(known_keys(), pattern)] == []

@@ -1,0 +1,105 @@
+"""Our overrides against the real Hydra config, verl's validation and argument builder, and vLLM's parser."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from mmgrpo.errors import InputError
+from mmgrpo.settings.families import FAMILIES
+from mmgrpo.settings.load import load_settings
+from mmgrpo.settings.overrides import known_keys
+from mmgrpo.settings.plan import make_plan
+from tests.support import CURRENT_VLLM, LEGACY_VLLM, plan_for
+
+pytestmark = pytest.mark.usefixtures("verl_on_cpu")
+
+
+def composed(overrides):
+    from mmgrpo.training.compose import compose_config
+
+    return compose_config(overrides)
+
+
+def vllm_arguments(config):
+    """Runs verl's own launch_server up to the point where it would start the engine."""
+    from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer
+    from vllm.engine.arg_utils import AsyncEngineArgs
+
+    class Parsing(vLLMHttpServer):
+        def __init__(self):
+            self.config = self._init_config(config.actor_rollout_ref.rollout)
+            self.model_config = self._init_model_config(config.actor_rollout_ref.model)
+            self.replica_rank, self.node_rank, self.nnodes = 1, 0, 1
+            self.profiler_controller = SimpleNamespace(config=None, tool_config=None)
+
+        async def run_server(self, args):
+            self.parsed = AsyncEngineArgs.from_cli_args(args)
+
+    server = Parsing()
+    asyncio.run(server.launch_server())
+    return server.parsed
+
+
+@pytest.mark.parametrize(
+    ("value", "version", "expected"),
+    [
+        ("on", CURRENT_VLLM, True),
+        ("off", CURRENT_VLLM, False),
+        ("auto", CURRENT_VLLM, True),
+        ("on", LEGACY_VLLM, True),
+        ("auto", LEGACY_VLLM, False),
+    ],
+)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_vllm_gets_the_prefix_caching_that_was_asked_for(untrained_models, device, value, version, expected):
+    environ = {"MMGRPO_PREFIX_CACHING": value, "MMGRPO_MODEL": str(untrained_models["Qwen3-VL"])}
+    plan = make_plan(load_settings(flags={"device": device}, environ=environ), version)
+    arguments = vllm_arguments(composed(plan.verl))
+    assert (arguments.enable_prefix_caching, arguments.mm_processor_cache_gb) == (expected, 0)
+
+
+def test_verl_alone_still_drops_a_false(untrained_models):
+    """Once this fails, no_enable_prefix_caching can go."""
+    overrides = plan_for(model=str(untrained_models["Qwen3-VL"]), device="cpu", prefix_caching="off").verl
+    del overrides["actor_rollout_ref"]["rollout"]["engine_kwargs"]["vllm"]["no_enable_prefix_caching"]
+    assert vllm_arguments(composed(overrides)).create_engine_config().cache_config.enable_prefix_caching is True
+
+
+@pytest.mark.parametrize("gpus", [1, 2, 3, 8])
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_the_gpu_config_composes_and_passes_verls_validation(untrained_models, capsys, family, gpus):
+    config = composed(plan_for(model=str(untrained_models[family.name]), gpus=gpus).verl)
+    assert "All configuration checks passed" in capsys.readouterr().out
+    assert (config.trainer.n_gpus_per_node, config.actor_rollout_ref.actor.strategy) == (gpus, "fsdp2")
+    assert config.actor_rollout_ref.actor.use_remove_padding is not family.hybrid_attention
+    arguments = vllm_arguments(config)
+    assert (arguments.dtype, arguments.enable_sleep_mode, arguments.max_model_len) == ("bfloat16", True, 640)
+    assert arguments.gdn_prefill_backend == ("triton" if family.hybrid_attention else None)
+
+
+def test_what_verl_rejects_is_bad_input():
+    with pytest.raises(InputError, match="verl rejects its config: Invalid loss_agg_mode"):
+        composed(plan_for("actor_rollout_ref.actor.loss_agg_mode=median").verl)
+
+
+def test_the_shipped_key_list_is_that_of_the_installed_verl():
+    from mmgrpo.training.verl_keys import verl_keys
+
+    assert set(verl_keys()) == known_keys(), "run scripts/lock"
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_we_set_only_keys_that_verl_has(device):
+    from mmgrpo.settings.overrides import flatten, refuse_unknown_key
+
+    keys = flatten(plan_for(device=device).verl)
+    assert [refuse_unknown_key(key) for key in keys] == [None] * len(keys)
+
+
+def test_an_engine_that_differs_from_the_policy_stops_the_run():
+    from mmgrpo.errors import RunError
+    from mmgrpo.training.loop import confirm_caches
+
+    with pytest.raises(RunError, match="started with prefix caching on"):
+        confirm_caches([(False, 0), (True, 0)], plan_for(prefix_caching="off").cache)
