@@ -1,5 +1,6 @@
 """Builds our images on a stand-in for their first stage, so that no image registry is needed."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -71,3 +72,15 @@ class Project:
 
     def remove(self):
         self.compose("--profile=cpu", "down", "--volumes", "--timeout=1", timeout=120)
+
+
+def docker_run(image, *arguments, options=(), timeout=120):
+    name = f"mmgrpo-test-{os.getpid()}-run"
+    try:
+        return run("docker", "run", f"--name={name}", "--network=none", *options, image, *arguments, timeout=timeout)
+    finally:
+        run("docker", "rm", "--force", "--volumes", name)
+
+
+def inspect(image):
+    return json.loads(run("docker", "image", "inspect", image, check=True).stdout)[0]

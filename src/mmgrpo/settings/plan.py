@@ -15,6 +15,9 @@ from mmgrpo.settings.schema import Settings
 from mmgrpo.settings.verl_config import verl_overrides
 from mmgrpo.settings.yaml_text import format_yaml
 
+# The circles' question within its chat template, with room for a default system prompt.
+TEXT_TOKENS = 48
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -98,9 +101,9 @@ def _refuse_uneven_batch(settings: Settings, gpus: int) -> None:
 
 def _refuse_oversized_image(settings: Settings, family: Family) -> None:
     image_tokens = round(settings.image_size / family.grid_pixels) ** 2
-    if image_tokens >= settings.max_prompt_tokens:
+    if image_tokens + TEXT_TOKENS > settings.max_prompt_tokens:
         raise InputError(
-            f"A {settings.image_size} px picture alone takes {image_tokens} tokens, "
-            f"and max_prompt_tokens is {settings.max_prompt_tokens}.",
-            f"Raise max_prompt_tokens to {image_tokens + 64}, or lower image_size.",
+            f"A {settings.image_size} px picture takes {image_tokens} tokens and its question up to {TEXT_TOKENS}, "
+            f"but max_prompt_tokens is {settings.max_prompt_tokens}.",
+            f"Raise max_prompt_tokens to {image_tokens + TEXT_TOKENS}, or lower image_size.",
         )

@@ -17,7 +17,7 @@ CPU_DEFAULTS: dict[str, Any] = {
     "image_size": 128,
     "batch_size": 8,
     "learning_rate": 1.5e-4,
-    "max_prompt_tokens": 64,
+    "max_prompt_tokens": 96,
     "max_reply_tokens": 4,
 }
 SWITCH_SPELLINGS = {

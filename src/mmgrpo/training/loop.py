@@ -37,6 +37,11 @@ def run_steps(trainer: Trainer, recorder: Recorder, settings: Settings, start: i
     def due(step: int, every: int) -> bool:
         return step == settings.steps or (every > 0 and step % every == 0)
 
+    def save(step: int, metrics: Metrics) -> None:
+        recorder.begin("saving")
+        with recorder.checkpoint(step, metrics) as folder:
+            trainer.save(folder)
+
     def validate_and_record(step: int, metrics: Metrics) -> None:
         if trainer.config.trainer.val_before_train if step == 0 else due(step, settings.val_every):
             recorder.begin("validating")
@@ -50,12 +55,11 @@ def run_steps(trainer: Trainer, recorder: Recorder, settings: Settings, start: i
         recorder.begin("training")
         metrics = trainer.train_step(step)
         recorder.record_replies(step, "train", trainer.last_replies())
-        stopping = recorder.stop_requested() and step < settings.steps
         # Before validation, so that a fault there costs no training.
-        if stopping or due(step, settings.save_every):
-            recorder.begin("saving")
-            with recorder.checkpoint(step, metrics) as folder:
-                trainer.save(folder)
+        if saved := recorder.stop_requested() or due(step, settings.save_every):
+            save(step, metrics)
         validate_and_record(step, metrics)
-        if stopping:
+        if recorder.stop_requested() and step < settings.steps:
+            if not saved:
+                save(step, metrics)
             raise Interrupted(f"Stopped on request; step {step} is saved.", "Run the same command to resume.")

@@ -7,7 +7,7 @@ import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
 from mmgrpo.data.circles import QUESTION
-from mmgrpo.settings.families import QWEN2_5_VL, QWEN3_5, Family
+from mmgrpo.settings.families import QWEN2_5_VL, QWEN3_5, QWEN3_VL, Family
 
 WIDTH = 128
 VOCABULARY_SIZE = 384
@@ -116,7 +116,8 @@ def build_model(family: Family, tokenizer: Any) -> Any:
         family.model_type,
         text_config=text,
         vision_config=vision,
-        tie_word_embeddings=False,
+        # Small Qwen models tie them and large ones don't; the weight sync and the export must handle both.
+        tie_word_embeddings=family is not QWEN3_VL,
         **{key: tokenizer.convert_tokens_to_ids(token) for key, token in VISION_TOKENS.items()},
     )
     return transformers.AutoModelForImageTextToText.from_config(config)

@@ -1,0 +1,74 @@
+import json
+import os
+import shutil
+
+import pytest
+import yaml
+
+from tests.containers.images import BUILD_SECONDS, IMAGES, Project, docker_run, inspect
+from tests.support import ROOT
+
+pytestmark = [pytest.mark.containers, pytest.mark.timeout(2 * BUILD_SECONDS)]
+HOST_USER = os.getuid() or 4321
+
+
+@pytest.fixture(scope="module")
+def image(project):
+    project.compose("build", "cpu", check=True)
+    return IMAGES["cpu"]
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize("switch", ["off", pytest.param("on", marks=pytest.mark.drill)])
+def test_compose_up_trains_to_the_end_and_leaves_files_of_the_hosts_user(project, image, switch):
+    os.chown(project.runs, HOST_USER, -1)
+    settings = {"PREFIX_CACHING": switch, "STEPS": 2, "VAL_SIZE": 20, "RUN_DIR": f"runs/{switch}", "MODEL": ""}
+    (project.folder / ".env").write_text("".join(f"MMGRPO_{name}={value}\n" for name, value in settings.items()))
+    output = project.compose("up", "--exit-code-from=cpu", "cpu", timeout=900, check=True).stdout
+
+    assert f"Wrote /workspace/runs/{switch}/config.yaml: prefix caching {switch}" in output
+    assert f"vLLM confirms: prefix caching {switch}" in output
+    run_dir = project.runs / switch
+    assert json.loads((run_dir / "status.json").read_text()) == {"state": "finished", "step": 2}
+    assert yaml.safe_load((run_dir / "config.yaml").read_text())["prefix_caching"] is (switch == "on")
+    assert (run_dir / "model/model.safetensors").exists()
+    assert {path.stat().st_uid for path in run_dir.rglob("*")} == {HOST_USER}
+
+
+def test_dockers_default_shared_memory_is_refused(image):
+    result = docker_run(image)
+    assert result.returncode == 2
+    assert "64 MB" in result.stdout
+    assert "shm_size" in result.stdout
+
+
+def test_a_bad_variable_exits_2_and_lists_the_values(image):
+    result = docker_run(image, options=["--env=MMGRPO_PREFIX_CACHING=maybe"])
+    assert result.returncode == 2
+    assert "auto, on and off" in result.stdout
+
+
+def test_other_commands_pass_through(image):
+    result = docker_run(image, "sh", "-c", "echo $$; exit 7")
+    assert (result.returncode, result.stdout) == (7, "1\n")
+
+
+def test_any_uid_on_a_read_only_root_passes_the_doctor_within_its_cgroup_limits(image):
+    options = ["--user=54321", "--read-only", "--shm-size=2g", "--memory=3g", "--pids-limit=300"]
+    options += ["--tmpfs=/tmp", "--volume=/cache", "--volume=/workspace/runs"]
+    result = docker_run(image, "doctor", "--json", options=options)
+    assert result.returncode == 0, result.stdout
+    warnings = {f["check"]: f["message"] for f in json.loads(result.stdout) if f["level"] != "ok"}
+    assert "is 3.0 GB" in warnings["ram"]
+    assert "is 300" in warnings["processes"]
+
+
+def test_a_change_to_the_source_rebuilds_only_the_last_layer(image, tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".venv*", ".tools", ".git", "runs"))
+    (source / "src/mmgrpo/changed.py").touch()
+    before = inspect(image)["RootFS"]["Layers"]
+    Project(tmp_path / "project", source).compose("build", "cpu", check=True)
+    after = inspect(image)["RootFS"]["Layers"]
+    assert after[:-1] == before[:-1]
+    assert after[-1] != before[-1]

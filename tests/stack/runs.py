@@ -1,0 +1,70 @@
+"""Real runs, watched from outside."""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from mmgrpo.run.folder import RunFolder, read_json
+from tests.support import MMGRPO
+
+RUN_SECONDS = 900
+GAP_LIMIT = 0.005
+
+
+@dataclass
+class Observed:
+    folder: RunFolder
+    exit_code: int | None = None
+    output: str = ""
+    processes: set = field(default_factory=set)
+    command_lines: set = field(default_factory=set)
+    gateway_keys: set = field(default_factory=set)
+    listeners: set = field(default_factory=set)
+    new_shared_files: set = field(default_factory=set)
+
+    @property
+    def steps(self):
+        return {line["step"]: line for line in self.folder.metrics.read()}
+
+    @property
+    def status(self):
+        return read_json(self.folder.status)
+
+    def look_at(self, process):
+        with suppress(psutil.Error):
+            self.processes.add(process)
+            self.command_lines.add(" ".join(process.cmdline()))
+            self.gateway_keys.update(filter(None, map(process.environ().get, ("AGL_KEY", "RAY_AUTH_TOKEN"))))
+            for socket in process.net_connections("tcp"):
+                if socket.status == psutil.CONN_LISTEN:
+                    self.listeners.add((" ".join(process.cmdline()), socket.laddr.ip))
+
+
+def train(run_dir, *arguments, mmgrpo=MMGRPO, meanwhile=None, cwd=None, **variables):
+    """`meanwhile(supervisor, observed)` is called every two seconds, until it returns True."""
+    observed = Observed(RunFolder(run_dir))
+    shared_before = set(Path("/dev/shm").iterdir())
+    log = run_dir.with_suffix(".out")
+    command = [mmgrpo, "train", "--device=cpu", f"--run-dir={run_dir}", *arguments]
+    with log.open("wb") as output:
+        supervisor = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=os.environ | variables, cwd=cwd)
+    deadline = time.monotonic() + RUN_SECONDS
+    try:
+        while supervisor.poll() is None:
+            assert time.monotonic() < deadline, log.read_text()
+            for process in supervisor.children(recursive=True):
+                observed.look_at(process)
+            if meanwhile and meanwhile(supervisor, observed):
+                meanwhile = None
+            time.sleep(2)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            supervisor.kill()
+    observed.exit_code, observed.output = supervisor.returncode, log.read_text()
+    observed.new_shared_files = set(Path("/dev/shm").iterdir()) - shared_before
+    return observed

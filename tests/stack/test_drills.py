@@ -1,0 +1,56 @@
+"""Real runs that are too long for the default suite."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.stack.runs import GAP_LIMIT, RUN_SECONDS, train
+from tests.support import CURRENT_VLLM, LEGACY_VLLM, ROOT, run
+
+pytestmark = [pytest.mark.stack, pytest.mark.drill, pytest.mark.timeout(2 * RUN_SECONDS)]
+UV = Path(sys.executable).with_name("uv")
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_demo_learns(tmp_path, seed):
+    observed = train(tmp_path / "run", f"--seed={seed}")
+    assert observed.exit_code == 0, observed.output
+    scores = [line["val_score"] for line in observed.steps.values() if "val_score" in line]
+    assert scores[0] < 0.3
+    assert scores[-1] >= 0.6
+
+
+def test_the_legacy_stack_trains_with_repeated_images(tmp_path, legacy_mmgrpo):
+    observed = train(tmp_path / "run", "--steps=5", "--train-size=8", "--val-size=20", mmgrpo=legacy_mmgrpo)
+    assert observed.exit_code == 0, observed.output
+    assert f"prefix caching off (auto: vLLM {LEGACY_VLLM}" in observed.output
+    assert [observed.steps[step]["failed_rollouts"] for step in range(1, 6)] == [0] * 5
+    assert max(observed.steps[step]["logprob_gap"] for step in range(1, 6)) < GAP_LIMIT
+
+
+@pytest.mark.parametrize("model", ["tiny-qwen3.5", "tiny-qwen2.5-vl"])
+def test_the_other_families_train(tmp_path, model):
+    observed = train(tmp_path / "run", f"--model={model}", "--steps=3", "--train-size=8", "--val-size=20")
+    assert observed.exit_code == 0, observed.output
+    assert max(observed.steps[step]["logprob_gap"] for step in (1, 2, 3)) < GAP_LIMIT
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_trains_when_installed_outside_the_checkout(tmp_path, source):
+    if source == "wheel":
+        run(UV, "build", "--no-build-isolation", f"--out-dir={tmp_path}", ROOT, check=True)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        package = f"git+file://{ROOT}"
+    venv = tmp_path / "venv"
+    run(UV, "venv", f"--python={sys.executable}", venv, check=True)
+    install = [UV, "pip", "install", f"--python={venv}"]
+    lock = ROOT / f"docker/locks/cpu-{CURRENT_VLLM}.txt"
+    run(*install, "--no-deps", "--require-hashes", "-r", lock, timeout=600, check=True, UV_SYSTEM_CERTS=1)
+    run(*install, package, timeout=300, check=True, UV_SYSTEM_CERTS=1)
+    observed = train(tmp_path / "run", "--steps=1", mmgrpo=venv / "bin/mmgrpo", cwd=tmp_path)
+    shutil.rmtree(venv)
+    assert observed.exit_code == 0, observed.output
+    assert observed.folder.model.is_dir()
