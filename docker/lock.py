@@ -51,10 +51,9 @@ def main(uv_options: list[str]) -> None:
             wanted = [*PROJECT["project"]["dependencies"], *stack, f"{distribution}=={version}"]
             compile_lock(f"{device}-{version}", wanted, *uv_options, overrides=overrides)
 
-    groups = PROJECT["dependency-groups"]
-    compile_lock("tools", groups["tools"], *uv_options)
     beside_stack = f"--constraints={LOCKS}/cpu-{PINS['vllm']['current']}.txt"
-    compile_lock("dev", groups["dev"], beside_stack, *uv_options)
+    for group, requirements in PROJECT["dependency-groups"].items():
+        compile_lock(group, requirements, beside_stack, *uv_options)
     compile_lock("flash-attn-source", [f"flash-attn=={PINS['flash_attn']['version']}"], "--no-deps")
     pin_dockerfile_arguments()
 

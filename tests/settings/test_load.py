@@ -71,6 +71,7 @@ def test_text_in_a_recipe_stays_text(recipe):
     [
         ("steps: 1\nSteps: 2", "line 2: steps is set twice"),
         ("verl:\n  data.shuffle: true\n  data.shuffle: false", "line 3: data.shuffle is set twice"),
+        ("\n", "is empty"),
         ("stepz: 1", "The nearest is steps"),
         ("steps: 0", r"steps in .*recipe.yaml is '0'"),
         ("mm_cache_gb: nan", "finite"),

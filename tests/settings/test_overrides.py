@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from mmgrpo.errors import InputError
 from mmgrpo.settings.guards import ACTOR, GUARDS, MODEL
-from mmgrpo.settings.overrides import flatten, known_keys, nest, parse_overrides
+from mmgrpo.settings.overrides import flatten, nest, parse_overrides
+from mmgrpo.settings.verl_keys import known_keys
 from tests.support import plan_for
 
 names = st.text("abc_", min_size=1, max_size=3)
@@ -35,6 +36,13 @@ def test_an_override_reaches_verl_with_its_type():
 def test_an_unknown_key_is_refused_with_the_nearest(key, nearest):
     with pytest.raises(InputError, match=f"The nearest is {nearest}\\.$"):
         plan_for(f"{key}=1")
+
+
+def test_quoted_values_become_what_their_keys_take():
+    given = plan_for(f"{ACTOR}.use_kl_loss='false'", f"{ACTOR}.kl_loss_coef='0.01'", f"{ACTOR}.ppo_epochs='2'")
+    assert list(map(repr, given.settings.verl.values())) == ["False", "0.01", "2"]
+    with pytest.raises(InputError, match="Set it to a number"):
+        plan_for(f"{ACTOR}.kl_loss_coef=0,01")
 
 
 @pytest.mark.parametrize("value", ["${oc.env:HF_TOKEN}", '["${data.seed}"]', '"???"'])

@@ -5,11 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from mmgrpo.errors import InputError
+from mmgrpo.errors import InputError, RunError
 from mmgrpo.settings.families import FAMILIES
 from mmgrpo.settings.load import load_settings
-from mmgrpo.settings.overrides import known_keys
+from mmgrpo.settings.overrides import flatten
 from mmgrpo.settings.plan import make_plan
+from mmgrpo.settings.verl_keys import checked_override, known_keys
 from tests.support import CURRENT_VLLM, LEGACY_VLLM, plan_for
 
 pytestmark = pytest.mark.usefixtures("verl_on_cpu")
@@ -84,21 +85,18 @@ def test_what_verl_rejects_is_bad_input():
 
 
 def test_the_shipped_key_list_is_that_of_the_installed_verl():
-    from mmgrpo.training.verl_keys import verl_keys
+    from mmgrpo.training.list_verl_keys import verl_keys
 
-    assert set(verl_keys()) == known_keys(), "run scripts/lock"
+    assert verl_keys() == known_keys(), "run scripts/lock"
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_we_set_only_keys_that_verl_has(device):
-    from mmgrpo.settings.overrides import flatten, refuse_unknown_key
-
-    keys = flatten(plan_for(device=device).verl)
-    assert [refuse_unknown_key(key) for key in keys] == [None] * len(keys)
+    ours = flatten(plan_for(device=device).verl)
+    assert {key: checked_override(key, value) for key, value in ours.items()} == ours
 
 
 def test_an_engine_that_differs_from_the_policy_stops_the_run():
-    from mmgrpo.errors import RunError
     from mmgrpo.training.loop import confirm_caches
 
     with pytest.raises(RunError, match="started with prefix caching on"):

@@ -50,11 +50,10 @@ def _tiny_model(name: str, logs: Path, say: Callable[[str], None]) -> Path:
 
 
 def _run(name: str, module: list[str], logs: Path) -> None:
-    with scratch_folder() as scratch:
-        environ = stack_environment("cpu", scratch) | {"OMP_NUM_THREADS": "2"}
-        with Child(name, module, logs / "model.log", environ) as child:
-            if child.wait() != 0:
-                raise child.death()
+    log = logs / "model.log"
+    with scratch_folder() as scratch, Child(name, module, log, stack_environment("cpu", scratch)) as child:
+        if child.wait() != 0:
+            raise child.death()
 
 
 if __name__ == "__main__":

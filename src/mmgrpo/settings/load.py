@@ -10,10 +10,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from mmgrpo.errors import InputError
-from mmgrpo.settings.overrides import flatten, parse_overrides, refuse_unknown_key
+from mmgrpo.settings.overrides import flatten, parse_overrides
 from mmgrpo.settings.recipe import read_recipe
 from mmgrpo.settings.schema import ENV_PREFIX, Settings, variable_name
 from mmgrpo.settings.verl_config import SETTING_BY_VERL_KEY
+from mmgrpo.settings.verl_keys import checked_override
 
 VARIABLES = {variable_name(name): name for name in Settings.model_fields}
 
@@ -79,9 +80,7 @@ def _overrides_in(given: object, origin: str) -> dict[str, Any]:
             overrides = parse_overrides(shlex.split(str(given)))
     except ValueError as error:
         raise InputError(f"Can't split {origin}: {error}.", "Write it as a.b=1 c.d='two words'.") from error
-    for key in overrides:
-        refuse_unknown_key(key)
-    return overrides
+    return {key: checked_override(key, value) for key, value in overrides.items()}
 
 
 def _same(setting: object, override: object) -> bool:

@@ -1,9 +1,6 @@
-"""Overrides of verl's config: their `a.b.c=value` form, and which keys exist."""
+"""Overrides of verl's config: their `a.b.c=value` form, and their nested one."""
 
-import difflib
-import functools
 from collections.abc import Iterable, Mapping
-from importlib.resources import files
 from typing import Any
 
 import yaml
@@ -86,20 +83,3 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
             branch = branch[parent]
         branch[leaf] = value
     return tree
-
-
-@functools.cache
-def known_keys() -> frozenset[str]:
-    """Shipped as a list, so that a machine without verl can check a job. `a.b.*` takes any key below a.b."""
-    return frozenset(files("mmgrpo.settings").joinpath("verl_keys.txt").read_text().split())
-
-
-def refuse_unknown_key(key: str) -> None:
-    keys = known_keys()
-    parts = key.split(".")
-    if key in keys or any(".".join([*parts[:end], "*"]) in keys for end in range(1, len(parts))):
-        return
-    # A key that only lacks its first parts is nearer than any misspelling.
-    longer = sorted(known for known in keys if known.endswith(f".{key}"))
-    nearest = longer or difflib.get_close_matches(key, keys, n=1, cutoff=0)
-    raise InputError(f"verl has no setting {key}.", f"The nearest is {nearest[0]}.")

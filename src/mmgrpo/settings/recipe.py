@@ -24,6 +24,8 @@ def read_recipe(path: Path) -> dict[str, Any]:
         ) from error
     if len(content) > MAX_RECIPE_BYTES:
         raise InputError(f"{path} is over 1 MB, too large for a recipe.", "Give the path of a recipe.")
+    if not content.strip():
+        raise InputError(f"The recipe {path} is empty.", "Fill it in, or leave it out to train with the defaults.")
     try:
         return _settings_in(Loader(content))
     except yaml.reader.ReaderError as error:
@@ -32,7 +34,7 @@ def read_recipe(path: Path) -> dict[str, Any]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(
             f"{path}{line}: {error.problem}.",
-            "Write each setting once, as `name: value`. Indent with spaces, and quote text that holds : or #.",
+            "Write each setting once, as `name: value`. Use plain spaces, and quote text that holds : or #.",
         ) from error
     except UNCHECKED_BY_PYYAML as error:
         raise InputError(f"Can't read {path}: {error}.", "Write plain values, without !!tags.") from error

@@ -50,9 +50,9 @@ class Settings(BaseModel):
     """How many GPUs to use. Unset: all that are visible."""
     model: str = Field(default="Qwen/Qwen3-VL-2B-Instruct", min_length=1)
     """A Hub name, a folder, or a built-in test model: `tiny`, `tiny-qwen3.5`, `tiny-qwen2.5-vl`."""
-    data: Literal["circles"] = "circles"
+    data: Annotated[Literal["circles"], BeforeValidator(_folded)] = "circles"
     """What to train on. `circles` draws its pictures at start-up."""
-    reward: Literal["count"] = "count"
+    reward: Annotated[Literal["count"], BeforeValidator(_folded)] = "count"
     """How a reply is scored. `count` gives 1 when the reply's last number is the answer."""
     run_dir: Path = Path("runs/cuda")
     """The run folder. A run resumes when it holds a checkpoint."""

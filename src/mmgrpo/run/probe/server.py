@@ -56,9 +56,8 @@ def running_server(
     with scratch_folder() as scratch:
         socket = scratch / "vllm.sock"
         command = [
-            "vllm.entrypoints.cli.main",
-            "serve",
-            str(model),
+            "vllm.entrypoints.openai.api_server",
+            f"--model={model}",
             f"--uds={socket}",
             f"--{'' if cache.prefix_caching else 'no-'}enable-prefix-caching",
             f"--mm-processor-cache-gb={cache.mm_cache_gb}",
