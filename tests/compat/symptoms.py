@@ -43,6 +43,13 @@ def engine():
     EngineRegistry.get_engine_cls("language_model", "fsdp2")
 
 
+def offload():
+    from verl.workers.engine.fsdp.transformer_impl import CPUOffloadPolicy
+
+    if CPUOffloadPolicy(pin_memory=True):
+        torch.zeros(1).pin_memory()
+
+
 def padding_helpers():
     from verl.utils.attention_utils import unpad_input
 
@@ -110,6 +117,7 @@ CHECKS = (
     logical_gpu,
     gloo,
     engine,
+    offload,
     padding_helpers,
     mrope_padding,
     device_name,

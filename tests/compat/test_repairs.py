@@ -15,6 +15,7 @@ STOCK_SYMPTOMS = {
     "logical_gpu": "AssertionError",
     "gloo": "Duplicate device type cpu",
     "engine": "Unknown device: cpu",
+    "offload": "RuntimeError",
     "padding_helpers": "No module named 'flash_attn'",
     "mrope_padding": "RuntimeError",
     "device_name": "NotImplementedError",

@@ -58,7 +58,12 @@ def test_a_run_whose_only_checkpoint_is_broken_is_not_started_over(folder):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [({"seed": 2}, "seed 1, and this one has 2"), ({"model": "tiny-qwen3.5"}, "model tiny,"), ({"steps": 2}, "step 5")],
+    [
+        ({"seed": 2}, "seed 1, and this one has 2"),
+        ({"model": "tiny-qwen3.5"}, "model tiny,"),
+        ({"steps": 2}, "step 5"),
+        ({"learning_rate": 1}, "learning_rate"),
+    ],
 )
 def test_a_different_run_is_refused_and_the_config_stays(folder, flags, message):
     save(folder, 5)

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -72,6 +73,18 @@ def test_a_death_is_explained_and_takes_the_orphans_with_it(tmp_path, untidy):
         assert child.wait(30) == 1
         assert not left.is_running()
         assert child.death().cause == "The worker exited with code 1: ValueError: as told"
+
+
+def test_shared_memory_goes_even_if_its_owner_died_earlier_and_a_strangers_stays(tmp_path, untidy, shared):
+    strangers = shared.with_suffix(".stranger")
+    with Child("worker", untidy, tmp_path / "log", os.environ):
+        owner = orphan(tmp_path)
+        strangers.touch()
+        time.sleep(2)  # the keeper looks ten times a second
+        owner.kill()
+        wait_for(lambda: not owner.is_running(), 30)
+    strangers.unlink()
+    assert not shared.exists()
 
 
 def test_killing_the_supervisor_leaves_nothing(tmp_path, untidy, shared):

@@ -87,7 +87,11 @@ def test_an_agreeing_override_changes_nothing():
 
 @pytest.mark.parametrize(
     ("workaround", "mended_in"),
-    [("auto being off, and the refusal of a processor cache", "0.22.0"), ("the refusal of async rollouts", "0.24.0")],
+    [
+        ("auto being off, and the refusal of a processor cache", "0.22.0"),
+        ("the thread binding in run/environment.py", "0.22.0"),
+        ("the refusal of async rollouts", "0.24.0"),
+    ],
 )
 def test_the_oldest_supported_vllm_still_needs_the_workaround(workaround, mended_in):
     oldest = min(map(Version, pins()["vllm"].values()))

@@ -37,7 +37,7 @@ def config(
     plan = make_plan(options.settings_from(context), vllm_version)
     for warning in plan.warnings:
         typer.echo(f"Warning: {warning}", err=True)
-    written = [save_config(plan).config] if save else []
+    written = [saved] if save and (saved := save_config(plan)) else []
     if write:
         try:
             write.parent.mkdir(parents=True, exist_ok=True)
@@ -49,6 +49,6 @@ def config(
         typer.echo(f"Wrote {path}: {plan.cache}", err=as_json)
     if as_json:
         typer.echo(json.dumps(plan.as_json(), indent=2))
-    elif not written:
+    elif not (save or write):
         shown = plan.as_json()
         typer.echo(f"# Cache: {plan.cache}\n{format_yaml({name: shown[name] for name in ('settings', 'verl')})}")

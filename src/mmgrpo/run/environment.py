@@ -4,7 +4,10 @@ import os
 import secrets
 from pathlib import Path
 
+from packaging.version import Version
+
 from mmgrpo.compat.weight_socket import FOLDER_VARIABLE
+from mmgrpo.settings.pins import installed_vllm_version
 from mmgrpo.settings.schema import Device
 
 # One machine: nothing listens beyond it, reports usage, or probes the network for its own address.
@@ -33,8 +36,8 @@ CPU_DEFAULTS = {
     # Several processes share few cores, and the model is too small to gain from threads or compilation.
     "OMP_NUM_THREADS": "1",
     "TORCHDYNAMO_DISABLE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
 }
+NOBIND_WORKS_FROM = Version("0.22.0")
 REPAIRS = {"cuda": ["mmgrpo.compat.install"], "cpu": ["mmgrpo.compat.cpu.install", "mmgrpo.compat.install"]}
 
 
@@ -43,6 +46,7 @@ def stack_environment(device: Device, scratch: Path) -> dict[str, str]:
     if device == "cpu":
         # Hides real GPUs, yet has the one entry that Ray wants for its logical GPU.
         environ["CUDA_VISIBLE_DEVICES"] = "-1"
+        environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", _thread_binding())
     environ["VERL_USE_EXTERNAL_MODULES"] = _joined(*REPAIRS[device], environ.get("VERL_USE_EXTERNAL_MODULES"))
     environ["NO_PROXY"] = environ["no_proxy"] = _joined(
         environ.get("no_proxy") or environ.get("NO_PROXY"), "127.0.0.1", "localhost"
@@ -52,6 +56,12 @@ def stack_environment(device: Device, scratch: Path) -> dict[str, str]:
     environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     environ.pop("RAY_ADDRESS", None)
     return environ
+
+
+def _thread_binding() -> str:
+    """vLLM 0.20.2 crashes on `nobind`, so there its one thread is bound to a core that we may use."""
+    older = Version(installed_vllm_version() or str(NOBIND_WORKS_FROM)) < NOBIND_WORKS_FROM
+    return str(min(os.sched_getaffinity(0))) if older else "nobind"
 
 
 def _joined(*items: str | None) -> str:

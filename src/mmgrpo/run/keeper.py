@@ -12,13 +12,13 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
+from mmgrpo.run.shared_memory import SharedFiles
+
 PR_SET_CHILD_SUBREAPER = 36
 POLL_SECONDS = 0.1
-SHARED_MEMORY = "/dev/shm/"
 
 
 def keep(command: list[str]) -> int:
@@ -26,34 +26,28 @@ def keep(command: list[str]) -> int:
     # A scheduler may signal every process; the keeper has to outlive its charges.
     for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
         signal.signal(signal_number, lambda *_: None)
-    older_files = set(Path(SHARED_MEMORY).glob("*"))
+    shared_files = SharedFiles()
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, close_fds=False)
     try:
         while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
+            shared_files.look()
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == child.pid:
                 code = os.waitstatus_to_exitcode(status)
                 return code if code >= 0 else 128 - code
         return 128 + signal.SIGKILL
     finally:
-        for file in _end_descendants() - older_files:
-            with suppress(OSError):
-                file.unlink()
+        shared_files.look()
+        _end_descendants()
+        shared_files.remove()
 
 
-def _end_descendants() -> set[Path]:
-    """Returns the shared-memory files that they had mapped, which a killed process can't remove."""
-    mapped: set[Path] = set()
+def _end_descendants() -> None:
     while descendants := psutil.Process().children(recursive=True):
-        for process in descendants:
-            with suppress(OSError):
-                maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace").splitlines()
-                mapped |= {Path(line[line.index(SHARED_MEMORY) :]) for line in maps if f" {SHARED_MEMORY}" in line}
         for process in descendants:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         psutil.wait_procs(descendants, timeout=1)
-    return mapped
 
 
 if __name__ == "__main__":

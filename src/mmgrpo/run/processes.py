@@ -17,7 +17,7 @@ from mmgrpo.errors import RunError
 # A socket's path holds 107 bytes, and Ray's own part takes about 70.
 MAX_TEMP_ROOT_LENGTH = 16
 END_SECONDS = 60
-TAIL_BYTES = 16_384
+TAIL_BYTES = 65_536
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 ERROR_LINE = re.compile(r"\b\w*(Error|Exception)\b: ")
 
@@ -83,7 +83,7 @@ class Child:
         with self.log.open("rb") as log:
             log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - TAIL_BYTES))
             lines = COLOUR_CODE.sub("", log.read().decode(errors="replace")).strip().splitlines()
-        errors = [line for line in lines if ERROR_LINE.search(line)]
+        errors = [line for line in lines if ERROR_LINE.search(line) and "root cause above" not in line]
         return (errors or lines or ["no output"])[-1].strip()[:400]
 
 

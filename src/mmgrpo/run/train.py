@@ -1,6 +1,7 @@
 """The way of a run: preflight, prepared data, supervisor."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from mmgrpo.data.prepare import fingerprint, prepare_samples
 from mmgrpo.data.sample import write_samples
@@ -35,13 +36,14 @@ def train(settings: Settings, say: Callable[[str], None] = print) -> None:
         say(_outcome(folder))
 
 
-def save_config(plan: Plan) -> RunFolder:
-    """Write the run's config.yaml, unless the folder belongs to a different run."""
+def save_config(plan: Plan) -> Path | None:
+    """Write the run's config.yaml. A different run's is refused, and a finished run keeps its own."""
     folder = RunFolder(plan.settings.run_dir)
     with folder.claim():
-        if not (folder.resume_point(plan) and folder.finished_at(plan.settings.steps)):
-            folder.write_config(plan)
-    return folder
+        if folder.resume_point(plan) and folder.finished_at(plan.settings.steps):
+            return None
+        folder.write_config(plan)
+    return folder.config
 
 
 def _train_in(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> None:

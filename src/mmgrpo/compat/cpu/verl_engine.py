@@ -12,6 +12,11 @@ def register_for_cpu(fsdp: Any) -> None:
     register(fsdp.FSDPEngineWithLMHead)
 
 
+def offload_nothing(fsdp: Any) -> None:
+    """verl offloads the reference policy to pinned memory, which takes a CUDA driver."""
+    fsdp.CPUOffloadPolicy = lambda **_: None
+
+
 def pad_without_flash_attn(attention_utils: Any) -> None:
     # verl's helpers for NPUs are plain torch.
     from verl.utils import npu_flash_attn_utils

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from collections.abc import Collection
 
 from mmgrpo.errors import InputError
 from mmgrpo.run.doctor import gpu, host, stack
 from mmgrpo.run.doctor.finding import Finding
 from mmgrpo.run.doctor.kernel import check_flash_attn
 from mmgrpo.run.doctor.model import check_model
+from mmgrpo.run.shared_memory import SHARED_MEMORY
 from mmgrpo.settings.gpus import GpuHost, read_gpus
 from mmgrpo.settings.pins import installed_vllm_device, stack_versions
 from mmgrpo.settings.plan import Plan
@@ -24,9 +26,7 @@ def quick_checks(plan: Plan) -> list[Finding]:
         *(gpu.check_gpus(gpus, plan) if device == "cuda" else ()),
         *stack.check_versions(device, stack_versions(), installed_vllm_device()),
         *stack.check_variables(plan, os.environ),
-        host.check_shared_memory(
-            plan, shutil.disk_usage(host.SHARED_MEMORY).free if host.SHARED_MEMORY.exists() else 0
-        ),
+        host.check_shared_memory(plan, shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.exists() else 0),
     ]
     model, parameters = check_model(plan.settings.model, HURRIED_HUB_SECONDS if errors_in(findings) else HUB_SECONDS)
     return [
@@ -44,9 +44,9 @@ def examine(plan: Plan) -> list[Finding]:
     return [*findings, check_flash_attn()] if plan.settings.device == "cuda" and could_run_kernel else findings
 
 
-def preflight(plan: Plan) -> list[str]:
+def preflight(plan: Plan, ignored: Collection[str] = ()) -> list[str]:
     """Raises with every error among the quick checks; returns the warnings."""
-    findings = quick_checks(plan)
+    findings = [finding for finding in quick_checks(plan) if finding.check not in ignored]
     if errors := errors_in(findings):
         # Each problem is followed by its own fix.
         *earlier, last = errors

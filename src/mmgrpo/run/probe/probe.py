@@ -57,8 +57,10 @@ def probe(
     version, device = installed_vllm_version(), installed_vllm_device() or settings.device
     family = likely_family(settings.model) or QWEN3_VL
     cache = decide_cache(settings.prefix_caching, settings.mm_cache_gb, version, family, unsafe=unsafe)
-    say(f"vLLM {version} on {device}: {cache}")
-    preflight(make_plan(Settings(device=device, model="tiny", gpus=1, run_dir=cache_dir())))
+    say(f"vLLM {version or '(not installed)'} on {device}: {cache}")
+    # A vLLM on trial may be installed without the trainer's packages.
+    host_only = make_plan(Settings(device=device, model="tiny", gpus=1, run_dir=cache_dir()))
+    preflight(host_only, ignored=["packages"] if version else [])
     (cache_dir() / "probes").mkdir(parents=True, exist_ok=True)
     logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=cache_dir() / "probes"))
     log, pictures = logs / "vllm.log", new_pictures()
