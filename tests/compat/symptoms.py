@@ -1,6 +1,7 @@
 """One check a repair, each raising while its fault is there. Run as: python -m ... RESULT_FILE."""
 
 import asyncio
+import functools
 import importlib
 import json
 import os
@@ -50,6 +51,21 @@ def offload():
         torch.zeros(1).pin_memory()
 
 
+def exact_weights():
+    from torch.distributed.fsdp import fully_shard
+    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
+
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    layer = torch.nn.Linear(4, 4)
+    weight = layer.weight.detach().clone()
+    engine = object.__new__(FSDPEngine)
+    engine.module, engine.model_config = fully_shard(layer), SimpleNamespace(lora={})
+    engine._uses_fsdp2_cpu_offload_policy, engine._is_offload_param, engine._qat_enabled = True, False, False
+    with mock.patch("verl.workers.engine.fsdp.transformer_impl.log_gpu_memory_usage"):
+        sent = dict(engine.get_per_tensor_param()[0])["weight"]
+    assert torch.equal(sent.float(), weight), f"sent as {sent.dtype}"
+
+
 def padding_helpers():
     from verl.utils.attention_utils import unpad_input
 
@@ -68,6 +84,17 @@ def mrope_padding():
         unpadded = padding.left_right_2_no_padding(batch)
     maybe_fix_3d_position_ids(unpadded)
     assert torch.equal(torch.stack(unpadded["position_ids"].unbind()), positions)
+
+
+def qwen2_5_vl_positions():
+    from transformers import Qwen2_5_VLConfig, Qwen2_5_VLModel
+
+    model = SimpleNamespace(config=Qwen2_5_VLConfig())
+    model.get_vision_position_ids = functools.partial(Qwen2_5_VLModel.get_vision_position_ids, model)
+    is_image = torch.tensor([[0, 0, 0, 1, 1, 1, 1, 0]])
+    positions, _ = Qwen2_5_VLModel.get_rope_index(model, is_image, is_image, torch.tensor([[1, 4, 4]]))
+    times = positions[0, 0].tolist()
+    assert times == [0, 1, 2, 3, 3, 3, 3, 5], times
 
 
 def device_name():
@@ -118,8 +145,10 @@ CHECKS = (
     gloo,
     engine,
     offload,
+    exact_weights,
     padding_helpers,
     mrope_padding,
+    qwen2_5_vl_positions,
     device_name,
     linear_weights,
     worker_device,

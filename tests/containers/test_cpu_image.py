@@ -19,14 +19,14 @@ def image(project):
 
 
 @pytest.mark.stack
-@pytest.mark.parametrize("switch", ["off", pytest.param("on", marks=pytest.mark.drill)])
+@pytest.mark.parametrize("switch", ["on", pytest.param("off", marks=pytest.mark.drill)])
 def test_compose_up_trains_to_the_end_and_leaves_files_of_the_hosts_user(project, image, switch):
     os.chown(project.runs, HOST_USER, -1)
     settings = {"PREFIX_CACHING": switch, "STEPS": 2, "VAL_SIZE": 20, "RUN_DIR": f"runs/{switch}", "MODEL": ""}
     (project.folder / ".env").write_text("".join(f"MMGRPO_{name}={value}\n" for name, value in settings.items()))
     output = project.compose("up", "--exit-code-from=cpu", "cpu", timeout=900, check=True).stdout
 
-    assert f"Wrote /workspace/runs/{switch}/config.yaml: prefix caching {switch}" in output
+    assert f"Wrote /workspace/runs/{switch}/config.yaml: prefix caching {switch} (set to {switch})" in output
     assert f"vLLM confirms: prefix caching {switch}" in output
     run_dir = project.runs / switch
     assert json.loads((run_dir / "status.json").read_text()) == {"state": "finished", "step": 2}

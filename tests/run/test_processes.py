@@ -49,7 +49,7 @@ def shared():
 @pytest.fixture
 def untidy(tmp_path, shared, monkeypatch):
     (tmp_path / "untidy.py").write_text(UNTIDY)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     return ["untidy", str(tmp_path), str(shared)]
 
 

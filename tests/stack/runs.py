@@ -23,7 +23,7 @@ class Observed:
     output: str = ""
     processes: set = field(default_factory=set)
     command_lines: set = field(default_factory=set)
-    gateway_keys: set = field(default_factory=set)
+    keys: set = field(default_factory=set)
     listeners: set = field(default_factory=set)
     new_shared_files: set = field(default_factory=set)
 
@@ -39,7 +39,7 @@ class Observed:
         with suppress(psutil.Error):
             self.processes.add(process)
             self.command_lines.add(" ".join(process.cmdline()))
-            self.gateway_keys.update(filter(None, map(process.environ().get, ("AGL_KEY", "RAY_AUTH_TOKEN"))))
+            self.keys.update(filter(None, map(process.environ().get, ("AGL_KEY", "RAY_AUTH_TOKEN"))))
             for socket in process.net_connections("tcp"):
                 if socket.status == psutil.CONN_LISTEN:
                     self.listeners.add((" ".join(process.cmdline()), socket.laddr.ip))

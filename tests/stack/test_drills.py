@@ -34,7 +34,8 @@ def test_the_legacy_stack_trains_with_repeated_images(tmp_path, legacy_mmgrpo):
 def test_the_other_families_train(tmp_path, model):
     observed = train(tmp_path / "run", f"--model={model}", "--steps=3", "--train-size=8", "--val-size=20")
     assert observed.exit_code == 0, observed.output
-    assert max(observed.steps[step]["logprob_gap"] for step in (1, 2, 3)) < GAP_LIMIT
+    # Tighter than the usual limit, which wrong image positions stay under on the tiny model.
+    assert max(observed.steps[step]["logprob_gap"] for step in (1, 2, 3)) < GAP_LIMIT / 50
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

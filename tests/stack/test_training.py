@@ -58,6 +58,7 @@ def faulty(healthy, tmp_path_factory):
         XDG_CACHE_HOME=str(home),
         PYTHONPATH=str(ROOT),
         VERL_USE_EXTERNAL_MODULES="tests.stack.faults",
+        **SECRETS,
     )
 
 
@@ -115,12 +116,14 @@ def test_nothing_is_left_behind(healthy, faulty):
         assert observed.new_shared_files == set()
 
 
-def test_no_secret_reaches_the_output_the_folder_or_a_command_line(healthy):
-    assert len(healthy.gateway_keys) >= 2
-    files = [file.read_bytes() for file in healthy.folder.path.rglob("*") if file.is_file()]
-    for secret in (*SECRETS.values(), *healthy.gateway_keys):
-        assert not any(secret in text for text in (healthy.output, *healthy.command_lines))
-        assert not any(secret.encode() in content for content in files)
+def test_no_secret_reaches_the_output_the_folder_or_a_command_line(healthy, faulty):
+    assert (faulty.folder.logs / "ray/raylet.out").exists()
+    for observed in (healthy, faulty):
+        assert len(observed.keys) >= 2
+        files = [file.read_bytes() for file in observed.folder.path.rglob("*") if file.is_file()]
+        for secret in (*SECRETS.values(), *observed.keys):
+            assert not any(secret in text for text in (observed.output, *observed.command_lines))
+            assert not any(secret.encode() in content for content in files)
 
 
 def test_only_torchs_rendezvous_listens_beyond_loopback(healthy):
@@ -182,3 +185,18 @@ def test_a_run_that_updated_no_weights_fails(healthy, tmp_path):
     assert (observed.exit_code, observed.status["state"]) == (1, "failed")
     assert "No step updated the weights" in observed.output
     assert not observed.folder.model.exists()
+
+
+@pytest.mark.parametrize("victim", ["gateway", "runner"])
+def test_a_dead_child_ends_the_run_with_its_name(tiny_model, tmp_path, victim):
+    def kill_it(supervisor, _):
+        for keeper in supervisor.children():
+            if f"mmgrpo.rollout.{victim}" in keeper.cmdline() and keeper.children():
+                keeper.children()[0].kill()
+                return True
+        return False
+
+    observed = train(tmp_path / "run", *SMALL, meanwhile=kill_it)
+    assert (observed.exit_code, observed.status["state"]) == (1, "failed")
+    assert f"The {victim} was killed" in observed.output
+    assert not any(process.is_running() for process in observed.processes)

@@ -1,8 +1,10 @@
 import math
+from unittest import mock
 
 import pytest
 
 from mmgrpo.errors import InputError, RunError
+from tests.support import plan_for
 from tests.training.batches import batch_of, load_processor, rollout
 
 
@@ -66,6 +68,25 @@ def test_the_gap_is_a_mean_over_reply_tokens_alone(processor):
     batch = batch_of(processor, [rollout(processor, "a"), rollout(processor, "b", reply="23")])
     batch.batch["old_log_probs"] = torch.tensor([[-1.3, 9, 9, 9], [-0.7, -1.0, 9, 9]])
     assert logprob_gap(batch) == pytest.approx(0.2)
+
+
+def test_upstream_skips_a_step_that_lost_rows_unless_its_floor_is_lifted(processor):
+    from agentlightning.verl.trainer import AgentLightningRayPPOTrainer
+
+    from mmgrpo.compat.batch_floor import mini_batch_shape
+    from mmgrpo.training.compose import compose_config
+
+    batch = batch_of(processor, [rollout(processor, name) for name in "abc"])
+    trainer = mock.Mock(config=compose_config(plan_for(device="cpu").verl))
+    trainer._next_train_batch_dict_for_rollout.return_value = {"ids": batch.batch["prompts"]}
+    trainer._get_gen_batch.return_value = batch
+    trainer._rollout.return_value = batch, {}
+    trainer.checkpoint_manager.sleep_replicas.side_effect = RuntimeError("on to the update")
+
+    assert AgentLightningRayPPOTrainer._train_step(trainer, {}, False) is None, "upstream no longer floors"
+    with mini_batch_shape(trainer.config, 1, 1), pytest.raises(RuntimeError, match="on to the update"):
+        AgentLightningRayPPOTrainer._train_step(trainer, {}, False)
+    assert trainer.config.actor_rollout_ref.rollout.n == 8
 
 
 @pytest.mark.parametrize("mode", ["per_rollout_mean", "vanilla"])

@@ -40,7 +40,8 @@ def train(job: Job, gateway_key: str, folder: RunFolder, channel: Channel) -> No
         trackers = Tracking(*names, list(config.trainer.logger), OmegaConf.to_container(config))
         recorder = FolderRecorder(folder, channel, samples, trackers, settings.keep_checkpoints)
         gc.freeze()
-        run_steps(trainer, recorder, settings, start, None if recorded else checkpoint.metrics if checkpoint else {})
+        start_metrics = checkpoint.metrics if checkpoint else {}
+        run_steps(trainer, recorder, settings, start, unrecorded=None if recorded else start_metrics)
 
 
 def export(folder: RunFolder, channel: Channel) -> None:

@@ -8,7 +8,7 @@ from verl.model_merger.fsdp_model_merger import FSDPModelMerger
 
 
 def export_model(shards: Path, target: Path) -> None:
-    """Writes bf16 weights, the very ones that vLLM was validated with. `target` is whole or absent."""
+    """Writes bf16 weights, which on GPUs are the very ones that were validated. `target` is whole or absent."""
     partial = target.with_name(f".{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     config = ModelMergerConfig(

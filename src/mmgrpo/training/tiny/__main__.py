@@ -16,7 +16,7 @@ def build_tiny_model(name: str, folder: Path) -> None:
     processor = build_processor(family)
     model = build_model(family, processor.tokenizer)
     warm_up(model, processor)
-    # vLLM receives weights rounded to bf16; starting from such weights keeps it and the actor level.
+    # In bf16, as real models and our exports are.
     model.bfloat16().save_pretrained(folder)
     processor.save_pretrained(folder)
 
