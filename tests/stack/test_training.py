@@ -94,6 +94,7 @@ def test_the_model_loads_in_transformers_with_a_changed_vision_tower(healthy, ti
     before = AutoModelForImageTextToText.from_pretrained(tiny_model)
     after, loading = AutoModelForImageTextToText.from_pretrained(healthy.folder.model, output_loading_info=True)
     assert not any(loading.values())
+    assert len({file.stat().st_mode for file in healthy.folder.model.iterdir()}) == 1
     assert AutoProcessor.from_pretrained(healthy.folder.model).chat_template
     change = (after.model.visual.patch_embed.proj.weight - before.model.visual.patch_embed.proj.weight).abs()
     assert 1e-4 < change.max() < 1e-2

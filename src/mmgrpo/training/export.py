@@ -19,6 +19,9 @@ def export_model(shards: Path, target: Path) -> None:
         target_dir=str(partial),
     )
     FSDPModelMerger(config).merge_and_save()
+    # safetensors ignores the umask, which would keep a server under another uid from reading the weights.
+    for weights in partial.glob("*.safetensors"):
+        shutil.copymode(partial / "config.json", weights)
     if target.exists():
         shutil.rmtree(target)
     partial.rename(target)
