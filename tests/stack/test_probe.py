@@ -22,6 +22,12 @@ def test_the_current_vllm_with_its_own_default_cache_fails_after_a_too_long_requ
     assert ASSERTION in checks["too-long-request"]["evidence"]
 
 
+def test_the_current_vllm_passes_with_our_defaults():
+    exit_code, checks = probe(MMGRPO)
+    assert (exit_code, [check["outcome"] for check in checks.values()]) == (0, ["fine"] * 4)
+
+
+@pytest.mark.drill
 def test_acceptance_passes_on_the_cpu(tmp_path):
     """Doctor, the probe with our defaults, and a run that is killed and resumed."""
     script = ROOT / "scripts/gpu-acceptance"
