@@ -60,6 +60,8 @@ class Project:
         # No network at all: a run must not need one, and can't reach outward by mistake.
         services = {name: {"image": image, "build": build, "network_mode": "none"} for name, image in IMAGES.items()}
         bundle = os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")
+        # The server is reached through its published port, so it keeps the project's own network.
+        services["serve-cpu"] = {"image": IMAGES["cpu"], "build": build}
         override = {
             "name": f"mmgrpo-test-{os.getpid()}",
             "services": services,
@@ -71,7 +73,7 @@ class Project:
         return run("docker", "compose", "--ansi=never", *arguments, cwd=self.folder, timeout=timeout, **options)
 
     def remove(self):
-        self.compose("--profile=cpu", "down", "--volumes", "--timeout=1", timeout=120)
+        self.compose("--profile=*", "down", "--volumes", "--timeout=1", timeout=120)
 
 
 def docker_run(image, *arguments, options=(), timeout=120):

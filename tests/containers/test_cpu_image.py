@@ -1,12 +1,17 @@
 import json
 import os
 import shutil
+import socket
+import time
 
+import httpx
 import pytest
 import yaml
 
+from mmgrpo.rollout.request import user_turn
 from tests.containers.images import BUILD_SECONDS, IMAGES, Project, docker_run, inspect
-from tests.support import ROOT
+from tests.data.layouts import ROWS, embedded, write_pictures, write_table
+from tests.support import ROOT, wait_for
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(2 * BUILD_SECONDS)]
 HOST_USER = os.getuid() or 4321
@@ -72,3 +77,27 @@ def test_a_change_to_the_source_rebuilds_only_the_last_layer(image, tmp_path):
     after = inspect(image)["RootFS"]["Layers"]
     assert after[:-1] == before[:-1]
     assert after[-1] != before[-1]
+
+
+@pytest.mark.stack
+@pytest.mark.drill
+def test_compose_trains_on_a_mounted_folder_and_serves_it_on_loopback(project, image):
+    write_table(
+        project.folder / "mine/rows.csv", [{"image": i, "question": "How many?", "answer": 2} for i, *_ in ROWS]
+    )
+    write_pictures(project.folder / "mine")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (project.folder / ".env").write_text(
+        f"DATA_FOLDER=./mine\nMMGRPO_DATA=data/rows.csv\nMMGRPO_RUN_DIR=runs/mine\nMMGRPO_STEPS=1\nSERVE_PORT={port}\n"
+    )
+    assert "11 training and 1 held-out" in project.compose("up", "--exit-code-from=cpu", "cpu", check=True).stdout
+    project.compose("up", "--detach", "serve-cpu", check=True)
+    try:
+        wait_for(lambda: "Serving" in project.compose("logs", "serve-cpu").stdout or time.sleep(2), 600)
+        assert project.compose("port", "serve-cpu", "8000").stdout.strip() == f"127.0.0.1:{port}"
+        body = {"model": "mmgrpo", "messages": user_turn("How many?", [embedded("p0.png")["bytes"]]), "max_tokens": 2}
+        response = httpx.post(f"http://127.0.0.1:{port}/v1/chat/completions", json=body, timeout=60, trust_env=False)
+        assert response.json()["choices"][0]["message"]["content"]
+    finally:
+        project.compose("stop", "serve-cpu")

@@ -28,6 +28,11 @@ def config(
     as_json: options.Json = False,
     write: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the settings as a recipe.")] = None,
     save: Annotated[bool, typer.Option("--save", help="Write the run folder's config.yaml.")] = False,
+    image_column: options.ImageColumn = None,
+    question_column: options.QuestionColumn = None,
+    answer_column: options.AnswerColumn = None,
+    skip_bad_rows: options.SkipBadRows = None,
+    allow_image_urls: options.AllowImageUrls = None,
 ) -> None:
     """Show what train would use. Needs no network and no GPU."""
     from mmgrpo.run.train import save_config

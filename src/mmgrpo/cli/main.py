@@ -4,10 +4,15 @@ import sys
 
 import typer
 
+from mmgrpo.cli import data
 from mmgrpo.cli.acceptance import acceptance
 from mmgrpo.cli.config import config
 from mmgrpo.cli.doctor import doctor
+from mmgrpo.cli.evaluate import evaluate
+from mmgrpo.cli.export import export
 from mmgrpo.cli.probe import probe
+from mmgrpo.cli.score import score
+from mmgrpo.cli.serve import serve
 from mmgrpo.cli.train import train
 from mmgrpo.errors import ExitCode, Interrupted, RunError
 
@@ -17,8 +22,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, config, doctor, probe, acceptance):
-    app.command()(command)
+for command in (train, config, score, evaluate, export, serve, doctor, probe, acceptance):
+    app.command("eval" if command is evaluate else None)(command)
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:

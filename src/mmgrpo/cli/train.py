@@ -16,6 +16,11 @@ def train(
     train_size: options.TrainSize = None,
     val_size: options.ValSize = None,
     seed: options.Seed = None,
+    image_column: options.ImageColumn = None,
+    question_column: options.QuestionColumn = None,
+    answer_column: options.AnswerColumn = None,
+    skip_bad_rows: options.SkipBadRows = None,
+    allow_image_urls: options.AllowImageUrls = None,
 ) -> None:
     """Train, or resume where the run folder holds a checkpoint."""
     from mmgrpo.run.train import train as run

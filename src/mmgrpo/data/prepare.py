@@ -5,17 +5,28 @@ import json
 from pathlib import Path
 
 from mmgrpo.data.circles import QUESTION, circle_pictures
+from mmgrpo.data.dataset import load_dataset
 from mmgrpo.data.images import prepare_image, store_image
 from mmgrpo.data.sample import Sample, Split
+from mmgrpo.settings.paths import CIRCLES
 from mmgrpo.settings.schema import Settings
 
 
 def prepare_samples(settings: Settings, grid_pixels: int, image_folder: Path) -> list[Sample]:
+    if settings.data != CIRCLES:
+        dataset = load_dataset(settings, grid_pixels, image_folder)
+        dataset.require_no_faults(settings)
+        return dataset.samples
     image_folder.mkdir(parents=True, exist_ok=True)
     samples: list[Sample] = []
     held_out: set[Path] = set()
-    sizes: dict[Split, int] = {"val": settings.val_size, "train": settings.train_size}
+    usual = Settings(device=settings.device)
+    sizes: dict[Split, int | None] = {
+        "val": settings.val_size or usual.val_size,
+        "train": settings.train_size or usual.train_size,
+    }
     for split, size in sizes.items():
+        assert size is not None
         pictures = circle_pictures(settings.image_size, f"{split}-{settings.seed}")
         end = len(samples) + size
         for picture, count in pictures:
@@ -36,5 +47,5 @@ def fingerprint(samples: list[Sample]) -> str:
     digest = hashlib.sha256()
     for sample in samples:
         row = [sample.split, sample.question, sample.answers, [image.stem for image in sample.images]]
-        digest.update(json.dumps(row).encode())
+        digest.update(json.dumps(row + [[turn.role, turn.text] for turn in sample.prompt]).encode())
     return digest.hexdigest()

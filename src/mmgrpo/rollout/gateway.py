@@ -6,14 +6,35 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 import httpx
 import structlog
 import uvicorn
 from agentlightning.server.app import create_app
+from agentlightning.server.proxy import ProxyRouter
 from fastapi import FastAPI
 
 from mmgrpo.rollout.job import Job, take_gateway_key
+from mmgrpo.rollout.request import request_options
+
+
+class AgentRouter(ProxyRouter):  # type: ignore[misc]
+    """Gives the requests of a user's agent the safeguards that the runner's own have."""
+
+    def __init__(self, proxy: dict[str, Any], options: dict[str, Any]) -> None:
+        super().__init__(proxy)
+        self._options = options
+
+    def prepare_body(self, body: dict[str, Any], mode: str) -> dict[str, Any]:
+        prepared: dict[str, Any] = super().prepare_body(body, mode)
+        asked = prepared.pop("max_completion_tokens", None) or prepared.get("max_tokens")
+        limit = self._options["max_tokens"]
+        return prepared | {
+            "max_tokens": min(asked or limit, limit),
+            "logit_bias": (prepared.get("logit_bias") or {}) | self._options["logit_bias"],
+            "chat_template_kwargs": self._options["chat_template_kwargs"] | prepared.get("chat_template_kwargs", {}),
+        }
 
 
 def create_gateway(job: Job, key: str) -> FastAPI:
@@ -37,6 +58,8 @@ def create_gateway(job: Job, key: str) -> FastAPI:
         )
         async with stock_lifespan(app), client:
             app.state.http_client = client
+            if settings.agent:
+                app.state.proxy_router = AgentRouter(proxy, request_options(job.plan, job.model_path))
             yield
 
     app.router.lifespan_context = lifespan

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mmgrpo.data.images import data_url
+from mmgrpo.data.messages import chat_messages
+from mmgrpo.data.sample import Sample
 from mmgrpo.settings.plan import Plan
 
 NEVER = -100  # the strongest bias that the OpenAI protocol allows
@@ -22,7 +24,14 @@ def request_options(plan: Plan, model_path: Path) -> dict[str, Any]:
     }
 
 
+def sample_messages(sample: Sample) -> list[dict[str, Any]]:
+    return chat_messages(sample.turns(), (_image_part(image.read_bytes()) for image in sample.images))
+
+
 def user_turn(question: str, pngs: Iterable[bytes]) -> list[dict[str, Any]]:
-    # `image_url` parts are the only ones from which Agent Lightning recovers pixels for training.
-    images = [{"type": "image_url", "image_url": {"url": data_url(png)}} for png in pngs]
-    return [{"role": "user", "content": [*images, {"type": "text", "text": question}]}]
+    return [{"role": "user", "content": [*map(_image_part, pngs), {"type": "text", "text": question}]}]
+
+
+def _image_part(png: bytes) -> dict[str, Any]:
+    # The only kind of part from which Agent Lightning recovers pixels for training.
+    return {"type": "image_url", "image_url": {"url": data_url(png)}}

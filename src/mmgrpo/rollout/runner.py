@@ -9,9 +9,10 @@ from typing import Any
 import aiohttp
 
 from mmgrpo.data.sample import Sample, read_samples
-from mmgrpo.rewards.registry import SCORERS, Scorer, checked_reward
+from mmgrpo.rewards.registry import Scorer, checked_reward
+from mmgrpo.rewards.reward import Reward, RewardError
 from mmgrpo.rollout.job import Job, take_gateway_key
-from mmgrpo.rollout.request import request_options, user_turn
+from mmgrpo.rollout.request import request_options, sample_messages
 
 ATTEMPTS = 3
 POLL_SECONDS = 0.05
@@ -25,7 +26,7 @@ class Runner:
         self,
         session: aiohttp.ClientSession,
         samples: dict[str, Sample],
-        scorer: Scorer,
+        scorer: Reward | Scorer,
         options: dict[str, Any],
         capacity: int,
     ) -> None:
@@ -35,6 +36,7 @@ class Runner:
         self._options = options
         self._capacity = capacity
         self._claimed: set[str] = set()
+        self._reward_error: RewardError | None = None
 
     async def run(self) -> None:
         """Ends only by raising: without the gateway there is nobody to report a failure to."""
@@ -55,6 +57,11 @@ class Runner:
             outcome = {"last_attempt_id": attempt}
             try:
                 await self._attempt(rollout_id, attempt, "train" if rollout["is_train"] else "val", sample)
+            except RewardError as error:
+                # The run stops at this, so the other rollouts need not wait for their own.
+                self._reward_error = self._reward_error or error
+                outcome |= {"state": "failed", "error_message": self._reward_error.cause}
+                break
             except Exception as error:
                 log.exception("Row %s failed in attempt %s", sample.id, attempt)
                 outcome |= {
@@ -68,14 +75,21 @@ class Runner:
         self._claimed.remove(rollout_id)
 
     async def _attempt(self, rollout_id: str, attempt: str, mode: str, sample: Sample) -> None:
-        messages = user_turn(sample.question, (image.read_bytes() for image in sample.images))
+        if self._reward_error:
+            raise self._reward_error
+        messages = sample_messages(sample)
         route = f"/proxy/rollout/{rollout_id}/attempt/{attempt}/mode/{mode}/openai/v1/chat/completions"
         choice = (await self._call("POST", route, {"messages": messages, **self._options}))["choices"][0]
         if choice["finish_reason"] not in ("stop", "length"):
             raise RuntimeError(f"vLLM ended the reply with {choice['finish_reason']!r}")
-        reward = checked_reward(self._scorer(choice["message"]["content"] or "", sample.answers))
+        reward = await self._score(choice["message"]["content"] or "", sample)
         event = {"event_type": "reward", "data": {"value": reward}}
         await self._call("POST", f"/api/rollouts/{rollout_id}/attempt/{attempt}/events", event)
+
+    async def _score(self, reply: str, sample: Sample) -> float:
+        if isinstance(self._scorer, Reward):
+            return checked_reward(await self._scorer(reply, sample.whole_row()))
+        return checked_reward(self._scorer(reply, sample.answers))
 
     async def _set_status(self, rollout_id: str, **status: str) -> None:
         await self._call("PATCH", f"/api/rollouts/{rollout_id}", {"status": status})
@@ -99,11 +113,14 @@ def gateway_session(url: str, key: str) -> aiohttp.ClientSession:
 
 async def serve(job: Job, key: str) -> None:
     settings = job.plan.settings
-    async with gateway_session(job.gateway_url, key) as session:
+    async with (
+        gateway_session(job.gateway_url, key) as session,
+        Reward(settings.reward, settings.reward_timeout_seconds) as reward,
+    ):
         await Runner(
             session,
             read_samples(job.samples_file),
-            SCORERS[settings.reward],
+            reward,
             request_options(job.plan, job.model_path),
             capacity=ROLLOUTS_PER_REPLICA[settings.device] * job.plan.gpus,
         ).run()

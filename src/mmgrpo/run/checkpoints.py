@@ -34,6 +34,10 @@ class Checkpoints:
     def newest_whole(self) -> Checkpoint | None:
         return next(filter(None, (_open(step, folder) for step, folder in self._newest_first())), None)
 
+    def whole(self) -> list[Checkpoint]:
+        """The newest first."""
+        return list(filter(None, (_open(step, folder) for step, folder in self._newest_first())))
+
     def any_sealed(self) -> bool:
         return any((folder / SEAL).exists() for _, folder in self._newest_first())
 

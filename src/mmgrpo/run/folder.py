@@ -12,6 +12,7 @@ from mmgrpo.errors import InputError
 from mmgrpo.files import write_atomically
 from mmgrpo.run.checkpoints import Checkpoint, Checkpoints
 from mmgrpo.run.metrics import MetricsLog
+from mmgrpo.settings.paths import CIRCLES
 from mmgrpo.settings.pins import stack_versions
 from mmgrpo.settings.plan import Plan
 
@@ -49,6 +50,12 @@ class RunFolder:
                 ) from error
             yield
 
+    def require_run(self) -> None:
+        """For the commands that read a run."""
+        if not self.manifest.exists():
+            raise InputError(f"{self.path} is not a run folder.", "Name the folder that holds manifest.json.")
+        self._refuse_foreign_content()
+
     def resume_point(self, plan: Plan, data_fingerprint: str | None = None) -> Checkpoint | None:
         """The checkpoint to go on from, if any. Raises if it belongs to a different run."""
         checkpoint = self.checkpoints.newest_whole()
@@ -61,10 +68,15 @@ class RunFolder:
             return None
         recorded = read_json(self.manifest)
         wanted = _identity(plan) | ({"data_fingerprint": data_fingerprint} if data_fingerprint else {})
+        if CIRCLES not in (recorded.get("data"), plan.settings.data):
+            del wanted["data"]  # files may move; the fingerprint tells whether their rows are the same
         for name, value in wanted.items():
             if recorded.get(name) != value:
+                difference = f"{name} {recorded.get(name)}, and this one has {value}"
+                if name == "data_fingerprint":
+                    difference = "another data_fingerprint: its rows, pictures or prompts were not these"
                 raise InputError(
-                    f"{self.path} holds a run with {name} {recorded.get(name)}, and this one has {value}.",
+                    f"{self.path} holds a run with {difference}.",
                     f"Resume with the run's own settings, which are in {self.config}, or {NEW_FOLDER}.",
                 )
         if checkpoint.step > plan.settings.steps:
@@ -84,9 +96,14 @@ class RunFolder:
     def write_status(self, state: State, step: int, **details: Any) -> None:
         _write_json(self.status, {"state": state, "step": step, **details})
 
+    def read_status(self) -> dict[str, Any]:
+        return read_json(self.status) if self.status.exists() else {}
+
+    def is_finished(self) -> bool:
+        return self.read_status().get("state") == "finished" and self.model.is_dir()
+
     def finished_at(self, step: int) -> bool:
-        status = read_json(self.status) if self.status.exists() else {}
-        return status.get("state") == "finished" and status.get("step") == step and self.model.is_dir()
+        return self.is_finished() and self.read_status().get("step") == step
 
     def rewind_to(self, step: int | None) -> None:
         """Forget the steps after `step`, or all for None: they are about to be made again."""

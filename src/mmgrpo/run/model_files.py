@@ -16,19 +16,22 @@ from mmgrpo.settings.families import TINY_MODELS
 from mmgrpo.settings.model_name import model_folder
 from mmgrpo.settings.pins import installed_version
 
-TINY_SOURCES = ("training/tiny/__main__.py", "training/tiny/architecture.py", "training/tiny/warm_up.py")
-HUB_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja"]
+TINY_SOURCES = tuple(f"training/tiny/{name}.py" for name in ("__main__", "architecture", "lessons", "warm_up"))
+SMALL_FILES = ["*.json", "*.txt", "*.jinja"]
+HUB_FILES = [*SMALL_FILES, "*.safetensors"]
 
 
-def fetch_model(model: str, logs: Path, say: Callable[[str], None]) -> Path:
+def fetch_model(model: str, logs: Path, say: Callable[[str], None], weights: bool = True) -> Path:
     if model in TINY_MODELS:
         return _tiny_model(model, logs, say)
     if folder := model_folder(model):
         return folder
-    say(f"Fetching {model}, unless it is cached. Progress: {logs / 'model.log'}")
+    patterns = HUB_FILES if weights else SMALL_FILES
+    if weights:
+        say(f"Fetching {model}, unless it is cached. Progress: {logs / 'model.log'}")
     # In a child, since a signal can't interrupt the download's threads.
-    _run("model download", [__name__, model], logs)
-    return Path(snapshot_download(model, allow_patterns=HUB_FILES, local_files_only=True))
+    _run("model download", [__name__, model, *patterns], logs)
+    return Path(snapshot_download(model, allow_patterns=patterns, local_files_only=True))
 
 
 def _tiny_model(name: str, logs: Path, say: Callable[[str], None]) -> Path:
@@ -50,6 +53,7 @@ def _tiny_model(name: str, logs: Path, say: Callable[[str], None]) -> Path:
 
 
 def _run(name: str, module: list[str], logs: Path) -> None:
+    logs.mkdir(parents=True, exist_ok=True)
     log = logs / "model.log"
     with scratch_folder() as scratch, Child(name, module, log, stack_environment("cpu", scratch)) as child:
         if child.wait() != 0:
@@ -57,4 +61,4 @@ def _run(name: str, module: list[str], logs: Path) -> None:
 
 
 if __name__ == "__main__":
-    snapshot_download(sys.argv[1], allow_patterns=HUB_FILES)
+    snapshot_download(sys.argv[1], allow_patterns=sys.argv[2:] or HUB_FILES)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from mmgrpo.errors import RunError
+from mmgrpo.errors import ExitCode, InputError, RunError
 
 # A socket's path holds 107 bytes, and Ray's own part takes about 70.
 MAX_TEMP_ROOT_LENGTH = 16
@@ -76,7 +76,8 @@ class Child:
             how = "was killed, as the kernel does when memory runs out"
         else:
             how = f"exited with code {code}: {self.last_error()}"
-        return RunError(f"The {self.name} {how}", f"Read {self.log}, mend the cause and start again.")
+        error = InputError if code == ExitCode.BAD_INPUT else RunError
+        return error(f"The {self.name} {how}", f"Read {self.log}, mend the cause and start again.")
 
     def last_error(self) -> str:
         """The last line of its output that names an exception, or else the last line."""

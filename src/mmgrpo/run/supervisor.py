@@ -55,7 +55,7 @@ def supervise(
 
         gateway = start("gateway", "mmgrpo.rollout.gateway", listener.fileno())
         listener.close()
-        runner = start("runner", "mmgrpo.rollout.runner")
+        runner = start("runner", "mmgrpo.rollout.controller" if plan.settings.agent else "mmgrpo.rollout.runner")
         trainer = start("trainer", "mmgrpo.run.trainer_process")
         try:
             _watch(trainer, [gateway, runner], channel, stop, progress, say)

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from mmgrpo.data.prepare import fingerprint, prepare_samples
+from mmgrpo.data.prepare import fingerprint
 from mmgrpo.data.sample import write_samples
-from mmgrpo.files import cache_dir
 from mmgrpo.run.doctor.examine import preflight
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.model_files import fetch_model
 from mmgrpo.run.processes import scratch_folder
 from mmgrpo.run.progress import Progress
+from mmgrpo.run.samples import training_samples
 from mmgrpo.run.stop_signals import stopping_at_once
 from mmgrpo.run.supervisor import supervise
+from mmgrpo.settings.paths import CIRCLES
 from mmgrpo.settings.plan import Plan, make_plan
 from mmgrpo.settings.schema import Settings
 
@@ -40,7 +41,8 @@ def save_config(plan: Plan) -> Path | None:
     """Write the run's config.yaml. A different run's is refused, and a finished run keeps its own."""
     folder = RunFolder(plan.settings.run_dir)
     with folder.claim():
-        if folder.resume_point(plan) and folder.finished_at(plan.settings.steps):
+        # Whether the user's rows are the run's own shows only once `train` has read them.
+        if folder.resume_point(plan) and (folder.finished_at(plan.settings.steps) or plan.settings.data != CIRCLES):
             return None
         folder.write_config(plan)
     return folder.config
@@ -51,13 +53,13 @@ def _train_in(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> None
     where = "the CPU" if settings.device == "cpu" else f"{plan.gpus} GPU{'s' * (plan.gpus > 1)}"
     say(f"Model: {settings.model} ({plan.family.name}) on {where}")
     say(f"Run folder: {folder.path}")
-    if folder.resume_point(plan) and folder.finished_at(settings.steps):
-        say(f"This run has already finished its {settings.steps} steps. Raise --steps to go on, or change --run-dir.")
-        return
-    say(f"Data: {settings.data}, {settings.train_size} training and {settings.val_size} held-out pictures")
-    samples = prepare_samples(settings, plan.family.grid_pixels, cache_dir() / "images")
+    folder.resume_point(plan)  # what can be refused without the data is refused before it is read
+    samples = training_samples(plan, folder.logs, say)
     data_fingerprint = fingerprint(samples)
     checkpoint = folder.resume_point(plan, data_fingerprint)
+    if checkpoint and folder.finished_at(settings.steps):
+        say(f"This run has already finished its {settings.steps} steps. Raise --steps to go on, or change --run-dir.")
+        return
     if checkpoint:
         say(f"Resuming from step {checkpoint.step}")
 

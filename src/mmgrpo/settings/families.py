@@ -37,7 +37,7 @@ QWEN3_5 = Family(
     chat_template_arguments={"enable_thinking": False},
 )
 FAMILIES = (QWEN3_VL, QWEN3_5, QWEN2_5_VL)
-TINY_MODELS = {"tiny": QWEN3_VL, "tiny-qwen3.5": QWEN3_5, "tiny-qwen2.5-vl": QWEN2_5_VL}
+TINY_MODELS = {"tiny": QWEN3_VL, "tiny-digits": QWEN3_VL, "tiny-qwen3.5": QWEN3_5, "tiny-qwen2.5-vl": QWEN2_5_VL}
 SUPPORTED = ", ".join(family.name for family in FAMILIES)
 
 

@@ -55,13 +55,12 @@ GUARDS = (
     Guard(("agentlightning.agl_*",), (), "each run starts its own gateway, on loopback, with a random key"),
     Guard(
         (
-            "agentlightning.local.*",
             "agentlightning.k8s.*",
             "agentlightning.hooks",
             "agentlightning.max_ppo_*",
         ),
         OFF,
-        "mmgrpo's own runner makes the rollouts, and every one that succeeds is trained on",
+        "rollouts run on this machine, and every one that succeeds is trained on",
     ),
     Guard(("agentlightning.reward_fillna_value",), (), "a failed rollout is left out, never given a reward"),
     Guard(

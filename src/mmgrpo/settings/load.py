@@ -11,9 +11,10 @@ from pydantic import ValidationError
 
 from mmgrpo.errors import InputError
 from mmgrpo.settings.overrides import flatten, parse_overrides
+from mmgrpo.settings.paths import beside_recipe
 from mmgrpo.settings.recipe import read_recipe
 from mmgrpo.settings.schema import ENV_PREFIX, Settings, variable_name
-from mmgrpo.settings.verl_config import SETTING_BY_VERL_KEY
+from mmgrpo.settings.verl_config import AGENT_CLASS, SETTING_BY_VERL_KEY
 from mmgrpo.settings.verl_keys import checked_override
 
 VARIABLES = {variable_name(name): name for name in Settings.model_fields}
@@ -24,9 +25,12 @@ def load_settings(
     flags: Mapping[str, Any] | None = None,
     overrides: Iterable[str] = (),
     environ: Mapping[str, str] = os.environ,
+    base: Mapping[str, Any] | None = None,
 ) -> Settings:
+    """`base` goes below the recipe: the settings of a run that is being evaluated or served."""
     layers: list[tuple[dict[str, Any], Callable[[str], str]]] = [
-        (_given(read_recipe(recipe) if recipe else None), lambda name: f"{name} in {recipe}"),
+        (_given(base), lambda name: f"the run's {name}"),
+        (_given(beside_recipe(read_recipe(recipe), recipe) if recipe else None), lambda name: f"{name} in {recipe}"),
         (_from_variables(environ), variable_name),
         (_given(flags) | {"verl": parse_overrides(overrides)}, lambda name: "--" + name.replace("_", "-")),
     ]
@@ -38,7 +42,7 @@ def load_settings(
         origins |= {name: describe(name) for name in layer}
         for key, value in layer_overrides.items():
             # A verl key that a setting fills is that setting, so that all that depends on it follows.
-            if (name := SETTING_BY_VERL_KEY.get(key)) is None:
+            if (name := "agent" if key == AGENT_CLASS else SETTING_BY_VERL_KEY.get(key)) is None:
                 verl[key] = value
             elif name in layer and not _same(layer[name], value):
                 raise InputError(f"{key}={value} contradicts {describe(name)}.", "Keep one of the two.")

@@ -10,6 +10,7 @@ from mmgrpo.settings.families import QWEN3_VL, Family
 from mmgrpo.settings.gpus import read_gpus
 from mmgrpo.settings.model_name import likely_family, model_folder
 from mmgrpo.settings.overrides import refuse_interpolation
+from mmgrpo.settings.paths import CIRCLES, absolute_paths
 from mmgrpo.settings.pins import installed_vllm_version
 from mmgrpo.settings.schema import Settings
 from mmgrpo.settings.verl_config import verl_overrides
@@ -17,6 +18,7 @@ from mmgrpo.settings.yaml_text import format_yaml
 
 # The circles' question within its chat template, with room for a default system prompt.
 TEXT_TOKENS = 48
+FOR_OWN_DATA = ("val_data", "train_split", "val_split", "image_column", "question_column", "answer_column")
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
     if folder := model_folder(settings.model):
         refuse_interpolation(str(folder))
         settings = settings.model_copy(update={"model": str(folder)})
+    settings = settings.model_copy(update=absolute_paths(dict(settings)))
+    _refuse_unused_settings(settings)
     warnings = []
     family = likely_family(settings.model)
     if family is None:
@@ -59,11 +63,19 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
     gpus = _worker_count(settings)
     settings = _with_even_batch(settings, gpus)
     _refuse_uneven_batch(settings, gpus)
-    _refuse_oversized_image(settings, family)
+    if settings.data == CIRCLES:
+        _refuse_oversized_image(settings, family)
     version = installed_vllm_version() if vllm_version is None else vllm_version
     cache = decide_cache(settings.prefix_caching, settings.mm_cache_gb, version, family)
     verl = verl_overrides(settings, family, cache, gpus)
     return Plan(settings, family, gpus, cache, verl, (*warnings, *cache_warnings(cache, family)))
+
+
+def _refuse_unused_settings(settings: Settings) -> None:
+    if settings.data == CIRCLES and (unused := [name for name in FOR_OWN_DATA if getattr(settings, name)]):
+        raise InputError(f"{unused[0]} is set, but data is circles.", "Set data to your own file, folder or dataset.")
+    if not settings.agent and any(key.startswith("agentlightning.local.") for key in settings.verl):
+        raise InputError("agentlightning.local.env_map is set, but no agent is.", "Set agent, or drop the override.")
 
 
 def _worker_count(settings: Settings) -> int:

@@ -1,9 +1,13 @@
 """Every setting, with its type, default and meaning."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from mmgrpo.settings.paths import CIRCLES
+from mmgrpo.settings.reward_spec import with_files_moved
 
 ENV_PREFIX = "MMGRPO_"
 Device = Literal["cuda", "cpu"]
@@ -19,6 +23,12 @@ CPU_DEFAULTS: dict[str, Any] = {
     "learning_rate": 1.5e-4,
     "max_prompt_tokens": 96,
     "max_reply_tokens": 4,
+}
+# Laid over the others when `data` is not the built-in task.
+_ALL_ROWS = {"reward": "exact", "train_size": None, "val_size": None}
+OWN_DATA_DEFAULTS: dict[str, dict[str, Any]] = {
+    "cuda": _ALL_ROWS | {"image_size": 768, "max_prompt_tokens": 2048, "max_reply_tokens": 512},
+    "cpu": _ALL_ROWS | {"image_size": 128, "max_prompt_tokens": 512, "max_reply_tokens": 16},
 }
 SWITCH_SPELLINGS = {
     "auto": "auto",
@@ -37,8 +47,33 @@ def _switch(value: object) -> str:
     return SWITCH_SPELLINGS[_folded(value)]
 
 
+def _data(value: object) -> str:
+    if not isinstance(value, str | Path) or "\0" in str(value):
+        raise ValueError("it should be circles, a file, a folder or a Hub dataset")
+    return CIRCLES if _folded(value) == CIRCLES else str(value).strip()
+
+
+def _reward(value: str) -> str:
+    return with_files_moved(value, str)
+
+
+def _encoding(value: str) -> str:
+    try:
+        "".encode(value)
+        b"0000".decode(value, errors="replace")
+    except LookupError as error:
+        raise ValueError("it should be an encoding, such as utf-8, cp1251 or shift_jis") from error
+    return value
+
+
+def _agent(value: str) -> str:
+    if not re.fullmatch(r"(.+\.py:|[\w.]+[:.])\w+", value):
+        raise ValueError("it should be file.py:Class or package.module:Class")
+    return value
+
+
 class Settings(BaseModel):
-    """The defaults below are for GPUs; `device: cpu` lays CPU_DEFAULTS over them."""
+    """The defaults below are for the built-in task on GPUs; CPU_DEFAULTS and OWN_DATA_DEFAULTS go over them."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, validate_default=True
@@ -49,15 +84,42 @@ class Settings(BaseModel):
     gpus: int | None = Field(default=None, ge=1, le=64)
     """How many GPUs to use. Unset: all that are visible."""
     model: str = Field(default="Qwen/Qwen3-VL-2B-Instruct", min_length=1)
-    """A Hub name, a folder, or a built-in test model: `tiny`, `tiny-qwen3.5`, `tiny-qwen2.5-vl`."""
-    data: Annotated[Literal["circles"], BeforeValidator(_folded)] = "circles"
-    """What to train on. `circles` draws its pictures at start-up."""
-    reward: Annotated[Literal["count"], BeforeValidator(_folded)] = "count"
-    """How a reply is scored. `count` gives 1 when the reply's last number is the answer."""
+    """A Hub name, a folder, or a built-in test model: `tiny`, `tiny-digits`, `tiny-qwen3.5`, `tiny-qwen2.5-vl`."""
+    data: Annotated[str, BeforeValidator(_data), Field(min_length=1)] = CIRCLES
+    """What to train on: a file, a folder, a Hub dataset, or `circles`, which draws its pictures at start-up."""
+    reward: Annotated[str, AfterValidator(_reward)] = "count"
+    """How a reply is scored: a built-in scorer, `file.py:function`, or a weighted sum."""
+    reward_timeout_seconds: float = Field(default=60, gt=0)
+    """How long your own reward may take over one reply before the run stops."""
+    agent: Annotated[str, AfterValidator(_agent)] | None = None
+    """An Agent Lightning agent, as `file.py:Class` or `module:Class`, to make and score the rollouts."""
     run_dir: Path = Path("runs/cuda")
     """The run folder. A run resumes when it holds a checkpoint."""
     seed: int = Field(default=1, ge=0, lt=2**32)
     """Decides the pictures and their order. vLLM's sampling is not reproducible."""
+
+    val_data: Annotated[str, BeforeValidator(_data)] | None = None
+    """Held-out rows from another file, folder or Hub dataset."""
+    train_split: str | None = None
+    """The split to train on. Unset: `train`."""
+    val_split: str | None = None
+    """The split to validate on. Unset: `validation`, else `test`, else a share of the pictures."""
+    image_column: str | None = None
+    """The column with the images, or several with commas between. Unset: guessed."""
+    question_column: str | None = None
+    """The column with the question or the conversation. Unset: guessed."""
+    answer_column: str | None = None
+    """The column with the accepted answers; `a.b` reaches into an object. Unset: guessed."""
+    data_encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """The encoding of CSV and JSON files. Unset: Unicode, else Windows-1252."""
+    system_prompt: str | None = None
+    """A system turn before every question, in place of the row's own."""
+    prompt_template: str | None = None
+    """Text around the question: `{question}` stands for it, and `{name}` for another column."""
+    skip_bad_rows: bool = False
+    """Leave bad rows out, and count them, instead of stopping."""
+    allow_image_urls: bool = False
+    """Fetch the images that the data gives as http or https URLs."""
 
     prefix_caching: Annotated[Switch, BeforeValidator(_switch)] = "auto"
     """vLLM's prefix cache: `auto`, `on` or `off`."""
@@ -72,12 +134,12 @@ class Settings(BaseModel):
     """How many of the newest checkpoints stay on disk."""
     val_every: int = Field(default=10, ge=0)
     """Steps between validations. Step 0 and the last step are always validated; 0 validates no other."""
-    train_size: int = Field(default=1000, ge=1, le=1_000_000)
-    """Training pictures."""
-    val_size: int = Field(default=250, ge=1, le=100_000)
-    """Held-out pictures."""
+    train_size: int | None = Field(default=1000, ge=1, le=1_000_000)
+    """The most training rows. Unset: all."""
+    val_size: int | None = Field(default=250, ge=1, le=100_000)
+    """The most held-out rows. Unset: the given split, or else a tenth of the rows; 1,000 at most."""
     image_size: int = Field(default=256, ge=64, le=2048)
-    """The side of a picture in pixels, before it is fitted to the model's patch grid."""
+    """Larger pictures shrink to the area of a square of this side, in pixels. Circles are drawn at it."""
 
     batch_size: int = Field(default=32, ge=1)
     """Questions a step. The default is rounded up to share evenly among the GPUs."""
@@ -108,10 +170,12 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _apply_cpu_defaults(cls, given: Any) -> Any:
-        if isinstance(given, dict) and _folded(given.get("device")) == "cpu":
-            return CPU_DEFAULTS | given
-        return given
+    def _apply_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        device = "cpu" if _folded(given.get("device")) == "cpu" else "cuda"
+        for_data = {} if _folded(given.get("data", CIRCLES)) == CIRCLES else OWN_DATA_DEFAULTS[device]
+        return (CPU_DEFAULTS if device == "cpu" else {}) | for_data | given
 
     @field_validator("run_dir")
     @classmethod

@@ -10,8 +10,11 @@ from mmgrpo.settings.schema import Settings
 
 REFERENCE = "actor_rollout_ref.ref"
 RAY = "ray_kwargs.ray_init"
+AGENT_CLASS = "agentlightning.local.agent_class"
 MIB = 1024**2
 MAX_ROWS_PER_PASS = {"cuda": 8, "cpu": 16}
+# The logits of a pass are most of the actor's memory, so longer rows go fewer at a time.
+MAX_TOKENS_PER_PASS = {"cuda": 5120, "cpu": 16384}
 
 SETTING_BY_VERL_KEY = {
     f"{MODEL}.path": "model",
@@ -45,7 +48,9 @@ def verl_overrides(settings: Settings, family: Family, cache: CacheDecision, gpu
 def _from_settings(settings: Settings, family: Family, gpus: int) -> dict[str, Any]:
     mini_batch_size = settings.mini_batch_size or settings.batch_size
     rows_per_gpu = mini_batch_size * settings.group_size // gpus
-    rows_per_pass = max(n for n in range(1, MAX_ROWS_PER_PASS[settings.device] + 1) if rows_per_gpu % n == 0)
+    row_tokens = settings.max_prompt_tokens + settings.max_reply_tokens
+    most_rows = min(MAX_ROWS_PER_PASS[settings.device], MAX_TOKENS_PER_PASS[settings.device] // row_tokens or 1)
+    rows_per_pass = max(n for n in range(1, most_rows + 1) if rows_per_gpu % n == 0)
     return {
         **{key: getattr(settings, name) for key, name in SETTING_BY_VERL_KEY.items()},
         "algorithm.adv_estimator": "grpo",
@@ -62,7 +67,7 @@ def _from_settings(settings: Settings, family: Family, gpus: int) -> dict[str, A
         f"{ROLLOUT}.name": "vllm",
         f"{ROLLOUT}.tensor_model_parallel_size": 1,
         f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu": rows_per_pass,
-        f"{ROLLOUT}.max_model_len": settings.max_prompt_tokens + settings.max_reply_tokens,
+        f"{ROLLOUT}.max_model_len": row_tokens,
         f"{ENGINE}.limit_mm_per_prompt.video": 0,
         **{f"{ENGINE}.{name}": value for name, value in family.vllm_arguments.items()},
         # verl's own agent and reward workers, which Agent Lightning never calls.

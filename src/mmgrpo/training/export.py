@@ -1,6 +1,7 @@
-"""From a checkpoint's shards to a Hugging Face folder."""
+"""From a checkpoint's shards to a Hugging Face folder: python -m ... SHARDS TARGET."""
 
 import shutil
+import sys
 from pathlib import Path
 
 from verl.model_merger.base_model_merger import ModelMergerConfig
@@ -25,3 +26,7 @@ def export_model(shards: Path, target: Path) -> None:
     if target.exists():
         shutil.rmtree(target)
     partial.rename(target)
+
+
+if __name__ == "__main__":
+    export_model(Path(sys.argv[1]), Path(sys.argv[2]))

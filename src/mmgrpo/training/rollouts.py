@@ -8,6 +8,7 @@ from typing import Any
 from agentlightning.verl.agl_rollout_manager import AglRolloutManager
 
 from mmgrpo.errors import RunError
+from mmgrpo.rewards.reward import RewardError
 
 POLL_SECONDS = 0.05
 UNFINISHED = {"state_in": ["queuing", "running"], "limit": 1}
@@ -48,6 +49,9 @@ def split_by_outcome(rollouts: list[Any]) -> tuple[list[Any], list[Any]]:
         rewarded = rollout.final_reward is not None and math.isfinite(rollout.final_reward)
         usable = rollout.rollout_state == "succeeded" and rollout.triplets and rewarded
         (succeeded if usable else failed).append(rollout)
+    for rollout in failed:
+        if (rollout.error_message or "").startswith(RewardError.START):
+            raise RewardError(rollout.error_message)
     if len(failed) > len(succeeded):
         reasons = Counter(rollout.error_message or "no reply or no reward" for rollout in failed)
         raise RunError(

@@ -12,6 +12,7 @@ from verl.utils.profiler.performance import marked_timer
 
 from mmgrpo.compat.batch_floor import mini_batch_shape, padded
 from mmgrpo.data.order import rows_for_step
+from mmgrpo.rollout.agent import rollout_options
 from mmgrpo.rollout.job import Job
 from mmgrpo.training import batch_checks
 from mmgrpo.training.rollouts import CheckedRolloutManager
@@ -30,6 +31,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         self._mini_batch_size: int = self.config.actor_rollout_ref.actor.ppo_mini_batch_size
         self._batch_rows = self._settings.batch_size * self._settings.group_size
         self._manager: CheckedRolloutManager | None = None
+        self._agent_options = rollout_options(job) if self._settings.agent else {}
         self.global_steps = 0
 
     def start(self, step: int, checkpoint: Path | None) -> None:
@@ -103,6 +105,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
             step=self.global_steps,
             train_rollout_n=self._settings.group_size,
             rollout_timeout_seconds=self._settings.rollout_timeout_seconds,
+            **self._agent_options,
         )
         return self._manager
 

@@ -1,16 +1,15 @@
 """A vLLM server on a private socket, and the calls that a training run makes to one."""
 
 import os
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 
-from mmgrpo.errors import RunError
 from mmgrpo.rollout.request import user_turn
 from mmgrpo.run.environment import stack_environment
+from mmgrpo.run.inference.vllm_server import SERVER_MODULE, cache_arguments, wait_until_ready
 from mmgrpo.run.processes import Child, scratch_folder
 from mmgrpo.settings.cache_policy import CacheDecision
 from mmgrpo.settings.schema import Device
@@ -56,11 +55,10 @@ def running_server(
     with scratch_folder() as scratch:
         socket = scratch / "vllm.sock"
         command = [
-            "vllm.entrypoints.openai.api_server",
+            SERVER_MODULE,
             f"--model={model}",
             f"--uds={socket}",
-            f"--{'' if cache.prefix_caching else 'no-'}enable-prefix-caching",
-            f"--mm-processor-cache-gb={cache.mm_cache_gb}",
+            *cache_arguments(cache),
             f"--max-model-len={MAX_TOKENS}",
             "--max-num-seqs=16",
             f"--kv-cache-memory-bytes={64 * 1024**2}",
@@ -74,16 +72,5 @@ def running_server(
         transport = httpx.HTTPTransport(uds=os.fspath(socket), limits=httpx.Limits(max_keepalive_connections=0))
         client = httpx.Client(transport=transport, base_url="http://vllm", timeout=deadline_seconds, trust_env=False)
         with client, Child("vLLM server", command, log, environ) as child:
-            _wait_until_ready(client, child)
+            wait_until_ready(client, child, START_SECONDS)
             yield Server(client)
-
-
-def _wait_until_ready(client: httpx.Client, child: Child) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while child.wait(0.25) is None:
-        with suppress(httpx.HTTPError):
-            client.get("/health").raise_for_status()
-            return
-        if time.monotonic() > deadline:
-            raise RunError(f"vLLM did not start in {START_SECONDS} s.", f"Read {child.log}.")
-    raise child.death()

@@ -7,6 +7,7 @@ import torch
 
 from mmgrpo.settings.families import TINY_MODELS
 from mmgrpo.training.tiny.architecture import build_model, build_processor
+from mmgrpo.training.tiny.lessons import CIRCLES, DIGITS
 from mmgrpo.training.tiny.warm_up import warm_up
 
 
@@ -15,7 +16,7 @@ def build_tiny_model(name: str, folder: Path) -> None:
     family = TINY_MODELS[name]
     processor = build_processor(family)
     model = build_model(family, processor.tokenizer)
-    warm_up(model, processor)
+    warm_up(model, processor, lesson=DIGITS if name == "tiny-digits" else CIRCLES)
     # In bf16, as real models and our exports are.
     model.bfloat16().save_pretrained(folder)
     processor.save_pretrained(folder)

@@ -1,0 +1,17 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mmgrpo.cli import options
+
+
+def export(
+    run: Annotated[Path, typer.Argument(help="A run folder, or one of its checkpoints.")],
+    step: options.Step = None,
+    output: Annotated[Path | None, typer.Option(metavar="D", help="Default: model-step-N in the run folder.")] = None,
+) -> None:
+    """Write a checkpoint as a Hugging Face folder."""
+    from mmgrpo.run.inference.export import export as write
+
+    typer.echo(f"The model is in {write(run, step, output)}")

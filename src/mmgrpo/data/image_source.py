@@ -1,0 +1,158 @@
+"""Where a cell's image is: in the cell, in a file, or behind a URL."""
+
+import base64
+import binascii
+import io
+import os
+import re
+import time
+import unicodedata
+import urllib.parse
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from mmgrpo.data.limits import MAX_IMAGE_BYTES, MB
+from mmgrpo.data.records import BadRow
+
+IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|webp|tiff?|bmp|gif|avif|heic|p[bgp]m)\s*$", re.IGNORECASE)
+# How PNG, JPEG, GIF and WebP begin.
+BARE_BASE64 = re.compile(r"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR)[\w+/\s]{40}")
+WEB = re.compile(r"https?://", re.IGNORECASE)
+# How `datasets` names a file that it left in its archive.
+IN_ZIP = re.compile(r"zip://(?P<member>.+)::(?P<archive>/.+)")
+FETCH_SECONDS = 60
+TOO_LARGE = f"is over the limit of {MAX_IMAGE_BYTES // MB} MB"
+
+
+class Url(str):
+    """An image that has yet to be fetched."""
+
+    @property
+    def shown(self) -> str:
+        """Without the parts that can hold a secret."""
+        return re.sub(r"(?<=//)[^/]*@|[?#].*", "", self)[:200]
+
+
+Source = bytes | Path | Url
+
+
+def looks_like_image(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(looks_like_image, value))
+    if isinstance(value, str):
+        return bool(value.startswith("data:image/") or BARE_BASE64.match(value) or IMAGE_SUFFIX.search(value[-16:]))
+    return isinstance(value, bytes) or (isinstance(value, dict) and "bytes" in value)
+
+
+def locate(value: Any, folders: tuple[Path, ...], allow_urls: bool) -> Source:
+    if isinstance(value, dict):
+        value = next((value[name] for name in ("bytes", "path", "url", "image", "image_url") if value.get(name)), None)
+    if isinstance(value, bytes):
+        return value
+    if not isinstance(value, str):
+        raise BadRow("its image is neither a path, a URL nor an image's bytes")
+    text = value.strip()
+    if text.startswith("data:") or BARE_BASE64.match(text):
+        try:
+            return base64.b64decode(text.rpartition(",")[2] + "==")
+        except (binascii.Error, ValueError) as error:
+            raise BadRow("its image is not valid base64") from error
+    if WEB.match(text):
+        if not allow_urls:
+            raise BadRow(f"its image is the URL {Url(text).shown}; --allow-image-urls fetches those")
+        return Url(text)
+    if text.startswith("file://"):
+        text = urllib.parse.unquote(text.removeprefix("file://"))
+    return _find_file(text, folders) if folders else _downloaded_file(text)
+
+
+def name_of(source: Source) -> str:
+    if isinstance(source, bytes):
+        return "its image"
+    return f"its image {source.shown if isinstance(source, Url) else source.name}"
+
+
+def read_bytes(source: Source) -> bytes:
+    if isinstance(source, Url):
+        return _fetch(source)
+    try:
+        if (len(source) if isinstance(source, bytes) else source.stat().st_size) > MAX_IMAGE_BYTES:
+            raise BadRow(f"{name_of(source)} {TOO_LARGE}")
+        return source if isinstance(source, bytes) else source.read_bytes()
+    except OSError as error:
+        raise BadRow(f"{name_of(source)} can't be read: {error.strerror}") from error
+
+
+def _find_file(text: str, folders: tuple[Path, ...]) -> Path:
+    slashed = text.strip('"').replace("\\", "/")
+    spellings = dict.fromkeys([text, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))])
+    for folder in folders:
+        for spelling in spellings:
+            if os.path.isfile(path := folder / spelling):  # noqa: PTH113 (Path's raises for a name too long)
+                return path
+    # Written on Windows or a Mac, where letter case doesn't count.
+    with suppress(OSError, ValueError):
+        if not slashed.startswith("/") and (found := _in_any_case(folders[0], slashed.split("/"))):
+            return found
+    if re.match(r"[A-Za-z]:/|/", slashed):
+        raise BadRow(f"its image {text[:200]} is not on this machine; give paths that start from the file's folder")
+    raise BadRow(f"its image {text[:200]} is not in {folders[0]}")
+
+
+_listings: dict[Path, tuple[int, dict[str, list[str]]]] = {}
+
+
+def _in_any_case(folder: Path, names: list[str]) -> Path | None:
+    for name in names:
+        if name not in ("", ".", ".."):
+            changed = folder.stat().st_mtime_ns
+            if folder not in _listings or _listings[folder][0] != changed:
+                listing: dict[str, list[str]] = {}
+                for entry in folder.iterdir():
+                    listing.setdefault(entry.name.casefold(), []).append(entry.name)
+                _listings[folder] = changed, listing
+            if len(matches := _listings[folder][1].get(name.casefold(), [])) != 1:
+                return None
+            name = matches[0]
+        folder /= name
+    return folder if folder.is_file() else None
+
+
+def _downloaded_file(text: str) -> Path | bytes:
+    """A Hub dataset may name only the files that came with it."""
+    from datasets import config
+    from huggingface_hub import constants
+
+    in_zip = IN_ZIP.fullmatch(text)
+    path = Path(os.path.normpath(in_zip["archive"] if in_zip else text))
+    caches = (constants.HF_HUB_CACHE, config.HF_DATASETS_CACHE)
+    if not any(path.is_relative_to(cache) for cache in caches):
+        raise BadRow(f"its image {text[:200]} is a path, and not in the dataset; download both into a folder")
+    if not in_zip:
+        return path
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(in_zip["member"]) as member:
+            return member.read(MAX_IMAGE_BYTES + 1)
+    except (OSError, KeyError, zipfile.BadZipFile) as error:
+        raise BadRow(f"its image {in_zip['member']} can't be read from {path.name}") from error
+
+
+def _fetch(url: Url) -> bytes:
+    content, deadline = io.BytesIO(), time.monotonic() + FETCH_SECONDS
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=FETCH_SECONDS) as response:
+            if not response.is_success:
+                raise BadRow(f"{name_of(url)} can't be fetched: HTTP {response.status_code}")
+            for chunk in response.iter_bytes():
+                content.write(chunk)
+                if content.tell() > MAX_IMAGE_BYTES:
+                    raise BadRow(f"{name_of(url)} {TOO_LARGE}")
+                if time.monotonic() > deadline:
+                    raise BadRow(f"{name_of(url)} takes over {FETCH_SECONDS} s to fetch")
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        raise BadRow(f"{name_of(url)} can't be fetched: {type(error).__name__}") from error
+    return content.getvalue()

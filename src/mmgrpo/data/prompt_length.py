@@ -1,0 +1,79 @@
+"""How many tokens a sample's prompt takes, from the model's small files alone: no torch, and no GPU."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2.sandbox
+from tokenizers import Tokenizer
+
+from mmgrpo.data.images import described
+from mmgrpo.data.messages import chat_messages
+from mmgrpo.data.sample import Sample
+from mmgrpo.errors import InputError
+from mmgrpo.settings.families import Family
+
+
+class PromptMeter:
+    def __init__(self, model: Path, family: Family) -> None:
+        self._family = family
+        try:
+            self._tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+            # As transformers renders it.
+            jinja = jinja2.sandbox.ImmutableSandboxedEnvironment(
+                trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            )
+            self._template = jinja.from_string(_chat_template(model), {"raise_exception": _refuse})
+            self._least_pixels, self._most_pixels = _pixel_range(model)
+        except Exception as error:  # tokenizers raises the bare class
+            raise InputError(
+                f"Can't read the tokenizer, chat template and processor in {model}: {error}.",
+                "Use a complete model folder, as transformers' save_pretrained writes it.",
+            ) from error
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+
+    def fault(self, sample: Sample, max_prompt_tokens: int) -> str | None:
+        try:
+            tokens = self.tokens(sample)
+        except jinja2.TemplateError as error:
+            return f"the model's chat template refuses it: {error}"
+        if tokens <= max_prompt_tokens:
+            return None
+        return f"its prompt takes {tokens} tokens; raise max_prompt_tokens ({max_prompt_tokens}) or lower image_size"
+
+    def tokens(self, sample: Sample) -> int:
+        messages = chat_messages(sample.turns(), ({"type": "image"} for _ in sample.images))
+        options = self._family.chat_template_arguments
+        text = self._template.render(messages=messages, add_generation_prompt=True, **options)
+        # The template writes one token an image, which the processor then repeats.
+        repeats = sum(self._image_tokens(*described(image)[1:]) - 1 for image in sample.images)
+        return len(self._tokenizer.encode(text, add_special_tokens=False)) + repeats
+
+    def _image_tokens(self, width: int, height: int) -> int:
+        """The processor scales an image that is outside its own range."""
+        pixels = min(max(width * height, self._least_pixels), self._most_pixels)
+        scale = math.sqrt(pixels / (width * height))
+        whole = math.floor if scale < 1 else math.ceil
+        return math.prod(max(1, whole(side * scale / self._family.grid_pixels)) for side in (width, height))
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _json(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def _chat_template(model: Path) -> str:
+    if (own_file := model / "chat_template.jinja").exists():
+        return own_file.read_text(encoding="utf-8")
+    return str((_json(model / "tokenizer_config.json") | _json(model / "chat_template.json"))["chat_template"])
+
+
+def _pixel_range(model: Path) -> tuple[int, int]:
+    config = _json(model / "processor_config.json").get("image_processor") or _json(model / "preprocessor_config.json")
+    least = config.get("min_pixels") or config["size"]["shortest_edge"]
+    return least, config.get("max_pixels") or config["size"]["longest_edge"]

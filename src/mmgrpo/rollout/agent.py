@@ -1,0 +1,68 @@
+"""What a user's Agent Lightning agent is given."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmgrpo.data.images import data_url
+from mmgrpo.data.sample import Sample, read_samples
+from mmgrpo.errors import InputError
+from mmgrpo.rollout.job import Job
+from mmgrpo.settings.plan import Plan
+
+USUAL_ENV_MAP = {"TASK_INPUT": "input"}
+# Linux takes 128 KiB in one variable, and base64 adds a third.
+MAX_INLINE_BYTES = 95 * 1024
+
+
+def import_path(agent: str) -> tuple[str, Path | None]:
+    """The class as the stock controller names it, and the folder that its file is in."""
+    file, _, name = agent.rpartition(":")
+    return (f"{Path(file).stem}:{name}", Path(file).parent) if file.endswith(".py") else (agent, None)
+
+
+def env_map(plan: Plan) -> dict[str, str]:
+    given = plan.verl["agentlightning"].get("local", {}).get("env_map")
+    return {name: str(path) for name, path in (given or USUAL_ENV_MAP).items()}
+
+
+def require_images_fit(plan: Plan, samples: Iterable[Sample]) -> None:
+    for sample in samples if _wants_inline_images(plan) else ():
+        if sum(image.stat().st_size for image in sample.images) > MAX_INLINE_BYTES:
+            raise InputError(
+                f"The images of row {sample.id} are over 95 KiB, too large for an environment variable.",
+                "Let the agent read the files in input.images, or lower image_size.",
+            )
+
+
+def rollout_options(job: Job) -> dict[str, Any]:
+    """For Agent Lightning's rollout manager."""
+    assert job.plan.settings.agent is not None
+    return {
+        "local_agent_class": import_path(job.plan.settings.agent)[0],
+        "local_env_map": env_map(job.plan),
+        "hooks": _WholeRows(read_samples(job.samples_file), _wants_inline_images(job.plan)),
+    }
+
+
+def _wants_inline_images(plan: Plan) -> bool:
+    return any(path.startswith("input.image_urls") for path in env_map(plan).values())
+
+
+class _WholeRows:
+    """Rollout hooks that put the row in place of its id."""
+
+    def __init__(self, samples: Mapping[str, Sample], inline_images: bool) -> None:
+        self._samples, self._inline_images = samples, inline_images
+
+    def on_enqueue(self, request: Any) -> Any:
+        sample = self._samples[request.input["row_id"]]
+        row = sample.whole_row()
+        if self._inline_images:
+            row["image_urls"] = [data_url(image.read_bytes()) for image in sample.images]
+        return request.model_copy(update={"input": row})
+
+    def on_succeeded(self, *_: object) -> None:
+        pass
+
+    on_failed = on_succeeded

@@ -1,0 +1,1 @@
+"""Using a model outside training: export, evaluation and serving."""

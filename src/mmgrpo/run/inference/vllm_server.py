@@ -1,0 +1,56 @@
+"""vLLM's OpenAI server, under the cache policy."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from mmgrpo.errors import RunError
+from mmgrpo.run.environment import stack_environment
+from mmgrpo.run.processes import Child
+from mmgrpo.settings.cache_policy import CacheDecision
+from mmgrpo.settings.plan import Plan
+
+SERVER_MODULE = "vllm.entrypoints.openai.api_server"
+ON_THE_CPU = ("--dtype=float32", "--enforce-eager", "--max-num-seqs=64", f"--kv-cache-memory-bytes={1024**3}")
+
+
+def cache_arguments(cache: CacheDecision) -> list[str]:
+    prefix_caching = f"--{'' if cache.prefix_caching else 'no-'}enable-prefix-caching"
+    return [prefix_caching, f"--mm-processor-cache-gb={cache.mm_cache_gb}"]
+
+
+def server_arguments(plan: Plan, model: Path) -> list[str]:
+    settings = plan.settings
+    return [
+        f"--model={model}",
+        *cache_arguments(plan.cache),
+        f"--max-model-len={settings.max_prompt_tokens + settings.max_reply_tokens}",
+        '--limit-mm-per-prompt={"video": 0}',
+        # As in training: the model's own defaults hold a repetition penalty, which changes even a greedy reply.
+        "--generation-config=vllm",
+        f"--default-chat-template-kwargs={json.dumps(plan.family.chat_template_arguments)}",
+        *(f"--{name.replace('_', '-')}={value}" for name, value in plan.family.vllm_arguments.items()),
+        *(ON_THE_CPU if settings.device == "cpu" else [f"--tensor-parallel-size={settings.gpus or 1}"]),
+    ]
+
+
+def start_server(plan: Plan, model: Path, arguments: Sequence[str], log: Path, scratch: Path) -> Child:
+    environ = stack_environment(plan.settings.device, scratch) | {"HF_HUB_OFFLINE": "1"}
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.unlink(missing_ok=True)
+    return Child("vLLM server", [SERVER_MODULE, *server_arguments(plan, model), *arguments], log, environ)
+
+
+def wait_until_ready(client: httpx.Client, child: Child, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while child.wait(0.25) is None:
+        with suppress(httpx.HTTPError):
+            client.get("/health", timeout=5).raise_for_status()
+            return
+        if time.monotonic() > deadline:
+            raise RunError(f"vLLM did not start in {seconds:g} s.", f"Read {child.log}.")
+    raise child.death()

@@ -1,0 +1,54 @@
+"""What a tiny model learns to see in its warm-up. No run's pictures are among these."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from PIL import Image, ImageDraw, ImageOps
+
+from mmgrpo.data.circles import COUNTS, QUESTION, circle_pictures
+from mmgrpo.settings.schema import CPU_DEFAULTS
+
+# Each digit as ways to write it: strokes through points of a keypad-like grid, 5 across and 9 down, as "xy".
+PEN_PATHS = {
+    0: ("20 01 04 07 28 47 44 41 20",),
+    1: ("20 28", "03 30 38", "12 20 28, 08 48"),
+    2: ("01 10 30 32 25 08 48", "02 10 30 42 34 17 18 48"),
+    3: ("01 20 41 32 24 45 47 28 08", "00 30 23 45 47 28 07"),
+    4: ("20 05 45, 32 28", "20 04 05 45, 43 28"),
+    5: ("40 00 03 33 45 37 28 08", "40 10 04 24 35 37 18"),
+    6: ("20 12 05 07 28 47 45 24 05",),
+    7: ("00 40 34 18, 04 44", "00 40 18"),
+    8: ("20 01 13 35 47 28 07 15 33 41 20",),
+    9: ("41 20 01 03 24 43 41 46 38 08", "41 20 01 03 24 43 41 38"),
+}
+CANVAS, COARSE, SHOWN = 32, 8, 64
+
+
+@dataclass(frozen=True)
+class Lesson:
+    question: str
+    answers: tuple[int, ...]
+    pictures: Callable[[], Iterator[tuple[Image.Image, int]]]
+
+
+def draw_digit(digit: int, rng: random.Random) -> Image.Image:
+    """With an unsteady pen, and as coarse as the scans of examples/digits."""
+    image = Image.new("L", (CANVAS, CANVAS))
+    pen, width, slant, middle = rng.randint(4, 7), rng.uniform(3, 4.8), rng.uniform(-0.5, 0.5), rng.uniform(14.5, 17.5)
+    for stroke in rng.choice(PEN_PATHS[digit]).split(","):
+        cells = [(int(xy[0]) - 2 + rng.gauss(0, 0.25), int(xy[1]) - 4 + rng.gauss(0, 0.3)) for xy in stroke.split()]
+        points = [(middle + width * x + slant * y, CANVAS / 2 + 3.4 * y) for x, y in cells]
+        ImageDraw.Draw(image).line(points, fill=255, width=pen, joint="curve")
+    coarse = ImageOps.invert(image.resize((COARSE, COARSE), Image.Resampling.BOX))
+    return coarse.resize((SHOWN, SHOWN), Image.Resampling.BICUBIC).convert("RGB")
+
+
+def _digit_pictures() -> Iterator[tuple[Image.Image, int]]:
+    rng = random.Random("warm-up")
+    return ((draw_digit(digit, rng), digit) for digit in itertools.cycle(PEN_PATHS))
+
+
+CIRCLES = Lesson(QUESTION, COUNTS, lambda: circle_pictures(CPU_DEFAULTS["image_size"], seed="warm-up"))
+DIGITS = Lesson("Which digit is this?", tuple(PEN_PATHS), _digit_pictures)

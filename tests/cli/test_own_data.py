@@ -1,0 +1,109 @@
+"""What the commands do with a user's data before they start any of the stack."""
+
+import socket
+
+import pytest
+
+from mmgrpo.run.folder import RunFolder
+from mmgrpo.settings.load import load_settings
+from mmgrpo.settings.plan import make_plan
+from tests.data.layouts import write_layout
+from tests.support import CURRENT_VLLM, MMGRPO, ROOT, plan_for, run
+
+
+@pytest.fixture
+def mmgrpo(tmp_path):
+    write_layout(tmp_path, "sheet.csv")
+    return lambda *arguments, **variables: run(MMGRPO, *arguments, cwd=tmp_path, XDG_CACHE_HOME=tmp_path, **variables)
+
+
+def add_lines(tmp_path, text):
+    with (tmp_path / "sheet.csv").open("a") as file:
+        file.write(text)
+
+
+def test_check_tells_rows_duplicates_and_the_baseline(mmgrpo, tmp_path):
+    add_lines(tmp_path, 'p0.png,"What is on picture 0, née 0?",no,\n')
+    result = mmgrpo("data", "check", "sheet.csv")
+    assert result.returncode == 0, result.stdout
+    for text in ("Rows: 13 (12 train, 1 val)", "64 x 32", "1 rows repeat", "(1 with other answers)", "answer, 'no'"):
+        assert text in result.stdout
+    assert "(0 newly prepared)" in mmgrpo("data", "check", "sheet.csv").stdout
+
+
+def test_bad_rows_are_all_listed_and_stop_a_run_unless_skipped(mmgrpo, tmp_path):
+    add_lines(tmp_path, "gone.png,What?,it,\n" * 15)
+    result = mmgrpo("data", "check", "sheet.csv")
+    assert (result.returncode, result.stdout.count("gone.png is not in")) == (2, 15)
+    skipping = mmgrpo("data", "check", "sheet.csv", "--skip-bad-rows")
+    assert (skipping.returncode, "Bad rows: 15" in skipping.stdout) == (0, True)
+    training = mmgrpo("train", "--device=cpu", MMGRPO_DATA="sheet.csv")
+    assert (training.returncode, "sheet.csv, line 14: its image" in training.stdout) == (2, True)
+
+
+def test_a_long_prompt_stops_a_run_before_it_starts(mmgrpo, tmp_path, untrained_models):
+    add_lines(tmp_path, f"p0.png,{'x' * 600}?,it,\n")
+    result = mmgrpo("train", "--device=cpu", "--data=sheet.csv", "--model", untrained_models["Qwen3-VL"])
+    assert (result.returncode, "line 14: its prompt takes 6" in result.stdout) == (2, True)
+    assert "Starting" not in result.stdout
+
+
+def test_a_broken_reward_stops_a_run_before_it_starts(mmgrpo, tmp_path):
+    (tmp_path / "mine.py").write_text("def score(reply, row): return len(row['Notes']) / len(reply)")
+    result = mmgrpo("train", "--device=cpu", "--data=sheet.csv", "--reward=mine.py:score")
+    assert result.returncode == 2
+    assert "failed on row sheet.csv:2 and the reply '': ZeroDivisionError" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["data", "check", "sheets.csv"], "There is no file or folder"),
+        (["data", "check"], "No data is named"),
+        (["config", "--answer-column=a"], "but data is circles"),
+        (["score", "--reward=best", "--reply=1", "--answer=1"], "the rewards are"),
+        (["score", "--row=[1]", "--reply=1", "--answer=1"], "not a JSON object"),
+        (["eval"], "There is no run in"),
+        (["eval", "tiny", "--predictions=sheet.csv"], "is there already"),
+        (["export", "."], "not a run folder"),
+        (["serve", "tiny", "--vllm=--mm-processor-cache-gb 4"], "cache policy"),
+    ],
+)
+def test_bad_input_gets_a_cause_and_a_fix(mmgrpo, arguments, message):
+    result = mmgrpo(*arguments)
+    assert (result.returncode, message in result.stdout, "\nFix: " in result.stdout) == (2, True, True), result.stdout
+
+
+def test_serve_refuses_a_port_that_is_taken(mmgrpo):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
+        result = mmgrpo("serve", "tiny", f"--port={taken.getsockname()[1]}")
+    assert (result.returncode, "Can't listen" in result.stdout) == (2, True)
+
+
+def test_a_run_resumes_on_the_same_rows_in_another_place(tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.write_manifest(plan_for(data="/here/rows.csv"), "rows")
+    with folder.checkpoints.writing(1, {}, keep=1):
+        pass
+    assert folder.resume_point(plan_for(data="/there/rows.csv"), "rows").step == 1
+
+
+def test_a_recipe_finds_files_beside_itself_and_keeps_its_text(tmp_path):
+    data = write_layout(tmp_path, "folder/metadata.csv")
+    (tmp_path / "recipe.yaml").write_text("Data: .\\folder\r\nsystem_prompt: 'no: ${oc.env:HOME}'\r\n")
+    plan = make_plan(load_settings(tmp_path / "recipe.yaml", environ={}), CURRENT_VLLM)
+    (tmp_path / "again.yaml").write_text(plan.as_recipe())
+    again = load_settings(tmp_path / "again.yaml", environ={})
+    assert (again.data, again.system_prompt, again.train_size) == (str(data), "no: ${oc.env:HOME}", None)
+
+
+def test_every_shipped_recipe_loads():
+    from mmgrpo.rewards.reward import score_all
+
+    recipes = sorted(ROOT.glob("examples/*/recipe.yaml"))
+    assert {"chartqa", "custom_reward", "digits", "geometry3k"} < {recipe.parent.name for recipe in recipes}
+    for recipe in recipes:
+        settings = make_plan(load_settings(recipe, environ={}), CURRENT_VLLM).settings
+        right, wrong = score_all(settings.reward, 60, [(reply, {"answers": ["3"]}) for reply in ("3", "5")])
+        assert right == 1 > wrong, recipe
+        assert "Has it run?" in recipe.with_name("README.md").read_text()

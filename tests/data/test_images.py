@@ -1,0 +1,159 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import ExifTags, Image, ImageCms, ImageOps
+
+from mmgrpo.data import image_cache
+from mmgrpo.data.image_cache import ImageCache
+from mmgrpo.data.images import fitted_size, png_bytes, store_image
+from mmgrpo.data.prompt_length import PromptMeter
+from mmgrpo.data.records import BadRow
+from mmgrpo.data.sample import Sample, Turn
+from mmgrpo.rollout.request import sample_messages
+from mmgrpo.settings.families import FAMILIES
+from tests.data.layouts import picture
+
+RAMP = np.tile(np.arange(0, 256, 4, dtype="uint8"), (32, 1))
+GREY = Image.fromarray(RAMP)
+COLOUR = Image.fromarray(np.dstack([RAMP, 255 - RAMP, np.full_like(RAMP, 90)]))
+
+
+def prepared(folder, image, kind, **options):
+    saved = io.BytesIO()
+    image.save(saved, kind, **options)
+    with ImageCache(folder, 32, 128**2) as cache:
+        return Image.open(folder / cache.prepared(saved.getvalue()).name)
+
+
+def difference(image, other):
+    return np.abs(np.asarray(image, dtype=int) - np.asarray(other.convert("RGB"), dtype=int)).max()
+
+
+@pytest.mark.parametrize(
+    ("image", "kind", "options", "looks"),
+    [
+        (COLOUR.quantize(), "PNG", {}, COLOUR),
+        (COLOUR.quantize(), "GIF", {}, COLOUR),
+        (GREY, "JPEG", {"quality": 100}, GREY),
+        (GREY.convert("LA"), "PNG", {}, GREY),
+        (Image.fromarray(RAMP.astype("uint16") * 257), "PNG", {}, GREY),
+        (Image.fromarray(RAMP.astype(">u2") * 257), "TIFF", {}, GREY),
+        (Image.frombytes("I;16B", (64, 32), (RAMP.astype("u2") * 257).astype(">u2").tobytes()), "TIFF", {}, GREY),
+        (Image.fromarray(RAMP.astype("uint16") * 257), "PPM", {}, GREY),
+        (Image.fromarray(RAMP.astype("float32") / 255), "TIFF", {}, GREY),
+        (COLOUR.convert("CMYK"), "JPEG", {"quality": 100}, COLOUR),
+        (COLOUR.convert("CMYK"), "TIFF", {}, COLOUR),
+        (COLOUR, "WEBP", {"lossless": True}, COLOUR),
+        (COLOUR, "PNG", {"icc_profile": b"broken"}, COLOUR),
+        (GREY.convert("1"), "TIFF", {}, GREY.convert("1")),
+    ],
+    ids=lambda value: getattr(value, "mode", None) or str(value)[:8],
+)
+def test_an_image_comes_out_looking_as_it_went_in(tmp_path, image, kind, options, looks):
+    assert difference(prepared(tmp_path, image, kind, **options), looks) <= 2
+
+
+def test_a_colour_profile_is_applied(tmp_path):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    # A profile whose red is sRGB's green, and the other way round.
+    swapped = srgb.replace(b"rXYZ", b"temp").replace(b"gXYZ", b"rXYZ").replace(b"temp", b"gXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "Mine".encode("utf-16-be"))
+    shown = prepared(tmp_path, Image.new("RGB", (32, 32), "red"), "PNG", icc_profile=swapped)
+    assert difference(shown, Image.new("RGB", (32, 32), "lime")) <= 2
+
+
+@pytest.mark.parametrize("mode", ["P", "L", "RGB"])
+def test_a_transparent_colour_is_white(tmp_path, mode):
+    shown = prepared(tmp_path, Image.new(mode, (32, 32)), "PNG", transparency=(0, 0, 0) if mode == "RGB" else 0)
+    assert shown.getpixel((5, 5)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_once(tmp_path, kind, orientation):
+    image = picture("turned")
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    shown = prepared(tmp_path, image, kind, exif=image.getexif(), lossless=True)
+    assert difference(shown, ImageOps.exif_transpose(image)) == 0
+
+
+@given(st.integers(1, 9000), st.integers(1, 9000), st.sampled_from([28, 32]), st.integers(64, 2048))
+def test_a_fitted_size_is_on_the_grid_within_the_budget_and_stays_so(width, height, grid, side):
+    size = fitted_size((width, height), grid, side**2)
+    assert (size[0] % grid, size[1] % grid) == (0, 0)
+    assert 0 < size[0] * size[1] <= side**2
+    assert size[0] <= width + grid
+    assert size[1] <= height + grid
+    assert fitted_size(size, grid, side**2) == size
+
+
+def claiming(width, height):
+    """A PNG's header alone, so that only a refusal before decoding names its size."""
+    header = b"IHDR" + struct.pack(">II", width, height) + bytes([8, 2, 0, 0, 0])
+    png = png_bytes(picture("any"))
+    return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (claiming(12_000, 12_000), "12,000 x 12,000 px, over the limit of 128 megapixels"),
+        (claiming(90_000, 90_000), "over the limit of 128 megapixels"),
+        (claiming(9_000, 10), "times as long"),
+        (png_bytes(picture("cut"))[:-900], "is damaged"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0", "is not a PNG"),
+    ],
+    ids=range(5),
+)
+def test_an_image_past_a_limit_is_refused(tmp_path, content, cause):
+    with ImageCache(tmp_path, 32, 128**2) as cache, pytest.raises(BadRow, match=cause):
+        cache.prepared(content)
+
+
+def test_a_50_megapixel_photo_is_within_the_limits(tmp_path):
+    assert prepared(tmp_path, Image.new("RGB", (8192, 6144), "teal"), "JPEG").size == (128, 96)
+
+
+def test_the_work_is_skipped_for_the_same_bytes_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(image_cache, "SETTLED_SECONDS", 0)
+    source, folder = tmp_path / "a.bmp", tmp_path / "cache"
+
+    def newly_prepared(max_pixels=128**2):
+        with ImageCache(folder, 32, max_pixels) as cache:
+            assert (folder / cache.prepared(source).name).exists()
+            return cache.newly_prepared
+
+    picture("a").save(source)
+    assert [newly_prepared(), newly_prepared(), newly_prepared(32**2)] == [1, 0, 1]
+    source = source.rename(tmp_path / "moved.bmp")
+    assert newly_prepared() == 0
+    picture("b", (32, 32)).save(source)
+    assert newly_prepared() == 1
+    for stored in folder.glob("*.png"):
+        stored.unlink()
+    assert newly_prepared() == 1
+    (folder / "index.sqlite").write_bytes(b"broken" * 100)
+    assert newly_prepared() == 1
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_a_prompt_is_measured_as_the_real_processor_counts_it(untrained_models, tmp_path, family):
+    from transformers import AutoProcessor
+
+    folder, grid = untrained_models[family.name], family.grid_pixels
+    # The second is over the processor's own budget.
+    images = [picture("a", (2 * grid, grid)), picture("b", (25 * grid, 19 * grid))]
+    prompt = (Turn(role="system", text="Sei höflich."), Turn(role="user", text="Is <image> in <image>?"))
+    files = tuple(store_image(image, tmp_path) for image in images)
+    sample = Sample(id="a", split="val", question="", answers=(), images=files, prompt=prompt)
+    processor = AutoProcessor.from_pretrained(folder)
+    text = processor.apply_chat_template(sample_messages(sample), add_generation_prompt=True, tokenize=False)
+    tokens = len(processor(text=[text], images=images)["input_ids"][0])
+    meter = PromptMeter(folder, family)
+    assert meter.fault(sample, tokens) is None
+    assert f"takes {tokens} tokens" in meter.fault(sample, tokens - 1)
