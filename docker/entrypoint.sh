@@ -11,7 +11,7 @@ fi
 
 case ${1:-train} in
   train) shift $(($# > 0)) ;;
-  --help | config | data | score | eval | export | serve | doctor | probe | acceptance) exec mmgrpo "$@" ;;
+  --help | config | status | diagnose | data | score | eval | export | serve | doctor | probe | acceptance) exec mmgrpo "$@" ;;
   -* | *.yaml | *.yml | *=*) ;;
   *) exec "$@" ;;
 esac

@@ -33,3 +33,11 @@ def untrained_models(tmp_path_factory):
         build_model(family, processor.tokenizer).save_pretrained(folder)
         processor.save_pretrained(folder)
     return folders
+
+
+def pytest_terminal_summary(terminalreporter):
+    from tests.stack.breaking import RESULTS
+
+    if RESULTS:
+        terminalreporter.write_line("| Fault | Seconds to notice | Steps lost | The run |\n|---|---|---|---|")
+        terminalreporter.write_line("\n".join(RESULTS))

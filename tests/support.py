@@ -40,11 +40,11 @@ def run(*command, timeout=60, check=False, cwd=None, **variables):
     return result
 
 
-def wait_for(condition, seconds):
+def wait_for(condition, seconds, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 

@@ -129,6 +129,15 @@ def weight_socket():
     assert os.environ["WEIGHT_SOCKET_DIR"] in address
 
 
+def load_balancer():
+    from verl.workers.rollout import llm_server
+
+    with mock.patch.object(llm_server, "GlobalRequestLoadBalancer") as balancer:
+        manager = mock.Mock(server_addresses=[], server_handles=[])
+        asyncio.run(llm_server.LLMServerManager._init_global_load_balancer(manager))
+    assert not balancer.remote.called
+
+
 def ray_asks_for_cloud_metadata_with_reports_off():
     from ray._common.usage import usage_lib
     from ray.dashboard.modules.usage_stats.usage_stats_head import UsageStatsHead
@@ -153,6 +162,7 @@ CHECKS = (
     linear_weights,
     worker_device,
     weight_socket,
+    load_balancer,
 )
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ STOCK_SYMPTOMS = {
     "linear_weights": "AssertionError",
     "worker_device": "has no attribute 'device'",
     "weight_socket": "AssertionError",
+    "load_balancer": "AssertionError",
 }
 
 

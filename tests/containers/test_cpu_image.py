@@ -9,9 +9,11 @@ import pytest
 import yaml
 
 from mmgrpo.rollout.request import user_turn
+from mmgrpo.run.folder import RunFolder
 from tests.containers.images import BUILD_SECONDS, IMAGES, Project, docker_run, inspect
 from tests.data.layouts import ROWS, embedded, write_pictures, write_table
-from tests.support import ROOT, wait_for
+from tests.stack.breaking import TRAIN_ROWS, VARIABLES, assert_as_if_unbroken, last_step, record
+from tests.support import ROOT, run, wait_for
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(2 * BUILD_SECONDS)]
 HOST_USER = os.getuid() or 4321
@@ -101,3 +103,26 @@ def test_compose_trains_on_a_mounted_folder_and_serves_it_on_loopback(project, i
         assert response.json()["choices"][0]["message"]["content"]
     finally:
         project.compose("stop", "serve-cpu")
+
+
+@pytest.mark.stack
+@pytest.mark.drill
+@pytest.mark.breakdown
+def test_compose_stop_saves_and_up_resumes(project, image):
+    settings = VARIABLES | {"MMGRPO_RUN_DIR": "runs/stopped", "MMGRPO_STEPS": 16, "MMGRPO_SAVE_EVERY": 0}
+    settings |= {"MMGRPO_TRAIN_SIZE": TRAIN_ROWS, "MMGRPO_VAL_SIZE": 4}
+    (project.folder / ".env").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    folder = RunFolder(project.runs / "stopped")
+    project.compose("up", "--detach", "cpu", check=True)
+    container = project.compose("ps", "--quiet", "cpu", check=True).stdout.strip()
+    wait_for(lambda: last_step(folder) >= 2, 900)
+    health = json.loads(run("docker", "inspect", container, check=True).stdout)[0]["State"]["Health"]
+    assert (health["Status"], health["Log"][-1]["Output"][:15]) == ("healthy", "running at step")
+    finished, asked_at = last_step(folder), time.time()
+    project.compose("stop", "cpu", check=True)
+    seconds = time.time() - asked_at
+    assert run("docker", "inspect", "--format={{.State.ExitCode}}", container).stdout.strip() == "75"
+    assert 16 > folder.checkpoints.newest_whole().step == last_step(folder) >= finished
+    assert "Resuming from step" in project.compose("up", "--exit-code-from=cpu", "cpu", timeout=900, check=True).stdout
+    assert_as_if_unbroken(folder, 16)
+    record("`docker compose stop`, then `up`", seconds, 0, "saves and exits 75; resumes")

@@ -10,9 +10,12 @@ import pytest
 
 from mmgrpo.errors import RunError
 from mmgrpo.run.folder import RunFolder
-from mmgrpo.run.processes import Child
+from mmgrpo.run.leftovers import note_variables, remove_leftovers
+from mmgrpo.run.processes import Child, scratch_folder
 from mmgrpo.run.progress import Progress
 from mmgrpo.run.stop_signals import StopRequest
+from mmgrpo.run.watch.stacks import stack_variables, stacks_of
+from mmgrpo.run.watch.vitals import is_alive
 from mmgrpo.settings.schema import Settings
 from tests.support import wait_for
 
@@ -109,3 +112,31 @@ def test_a_phase_that_never_ends_stops_the_run(tmp_path):
     progress.begin("saving")
     with pytest.raises(RunError, match=r"has been saving .* after step 4"):
         progress.require_movement()
+
+
+def test_what_a_killed_keeper_leaves_is_removed_by_its_note(tmp_path, untidy, shared):
+    with scratch_folder() as scratch:
+        environ = os.environ | note_variables(tmp_path, "worker", scratch)
+        with Child("worker", untidy, tmp_path / "log", environ) as child:
+            left = orphan(tmp_path)
+            wait_for(lambda: any(shared.name in note.read_text() for note in tmp_path.glob(".leftovers-*")), 30)
+            child.processes()[0].parent().kill()
+        wait_for(lambda: not is_alive(left), 30)
+        assert shared.exists()
+        remove_leftovers(tmp_path)
+        assert (shared.exists(), scratch.exists()) == (False, False)
+
+
+def test_stacks_come_even_from_a_stopped_process_and_kill_no_other_kind(tmp_path, untidy):
+    with (
+        Child("worker", untidy, tmp_path / "log", os.environ | stack_variables(tmp_path)),
+        psutil.Popen(["sleep", "60"]) as other,
+    ):
+        (stopped := orphan(tmp_path)).suspend()
+        wait_for(lambda: stopped.status() == psutil.STATUS_STOPPED, 10)
+        stacks = stacks_of([stopped, other], tmp_path)
+        assert other.poll() is None
+        other.kill()
+    assert f"=== {stopped.pid} (stopped)" in stacks
+    assert 'untidy.py", line 10' in stacks
+    assert "No Python stack" in stacks

@@ -21,6 +21,8 @@ class Observed:
     folder: RunFolder
     exit_code: int | None = None
     output: str = ""
+    ended_at: float = 0
+    scratch_folders: set = field(default_factory=set)
     processes: set = field(default_factory=set)
     command_lines: set = field(default_factory=set)
     keys: set = field(default_factory=set)
@@ -40,31 +42,36 @@ class Observed:
             self.processes.add(process)
             self.command_lines.add(" ".join(process.cmdline()))
             self.keys.update(filter(None, map(process.environ().get, ("AGL_KEY", "RAY_AUTH_TOKEN"))))
+            self.scratch_folders.update(filter(None, [process.environ().get("KEEPER_SCRATCH")]))
             for socket in process.net_connections("tcp"):
                 if socket.status == psutil.CONN_LISTEN:
                     self.listeners.add((" ".join(process.cmdline()), socket.laddr.ip))
 
 
-def train(run_dir, *arguments, mmgrpo=MMGRPO, meanwhile=None, cwd=None, **variables):
-    """`meanwhile(supervisor, observed)` is called every two seconds, until it returns True."""
+def train(run_dir, *arguments, mmgrpo=MMGRPO, meanwhile=None, cwd=None, log=None, seconds=RUN_SECONDS, **variables):
+    """`meanwhile(supervisor, observed)` is called five times a second, until it returns True."""
     observed = Observed(RunFolder(run_dir))
     shared_before = set(Path("/dev/shm").iterdir())
-    log = run_dir.with_suffix(".out")
+    log = log or run_dir.with_suffix(".out")
     command = [mmgrpo, "train", "--device=cpu", f"--run-dir={run_dir}", *arguments]
     with log.open("wb") as output:
         supervisor = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=os.environ | variables, cwd=cwd)
-    deadline = time.monotonic() + RUN_SECONDS
+    deadline = time.monotonic() + seconds
+    looked_at = 0
     try:
         while supervisor.poll() is None:
             assert time.monotonic() < deadline, log.read_text()
-            for process in supervisor.children(recursive=True):
-                observed.look_at(process)
+            if time.monotonic() - looked_at > 2:
+                for process in supervisor.children(recursive=True):
+                    observed.look_at(process)
+                looked_at = time.monotonic()
             if meanwhile and meanwhile(supervisor, observed):
                 meanwhile = None
-            time.sleep(2)
+            time.sleep(0.2)
     finally:
         with suppress(psutil.NoSuchProcess):
             supervisor.kill()
+    observed.ended_at = time.time()
     observed.exit_code, observed.output = supervisor.returncode, log.read_text()
     observed.new_shared_files = set(Path("/dev/shm").iterdir()) - shared_before
     return observed

@@ -1,6 +1,7 @@
 """Two real runs: a healthy one, and its resumption with a fault in each step, ended by SIGTERM."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def faulty(healthy, tmp_path_factory):
         meanwhile=stop_after_the_faults,
         MMGRPO_PREFIX_CACHING="off",
         XDG_CACHE_HOME=str(home),
-        PYTHONPATH=str(ROOT),
+        PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         VERL_USE_EXTERNAL_MODULES="tests.stack.faults",
         **SECRETS,
     )
@@ -172,7 +173,16 @@ def test_a_lost_weight_sync_pushes_the_gap_over(faulty):
     assert faulty.steps[LOST_SYNC]["logprob_gap"] < GAP_LIMIT < faulty.steps[LOST_SYNC + 1]["logprob_gap"]
 
 
-def test_sigterm_saves_the_step_in_progress_and_exits_75(faulty):
+def test_the_gap_raises_an_alarm_each_time(faulty):
+    alarms = [entry for entry in faulty.folder.history.read() if entry["event"] == "alarm"]
+    assert [(entry["step"], entry["diagnoses"][0]["id"]) for entry in alarms] == [
+        (BLANK_PIXELS, "logprob-gap"),
+        (LOST_SYNC + 1, "logprob-gap"),
+    ]
+    assert "Alarm: In this step, logprob_gap" in faulty.output
+
+
+def test_sigterm_saves_the_finished_steps_and_exits_75(faulty):
     assert faulty.exit_code == 75, faulty.output
     assert faulty.status["state"] == "interrupted"
     assert faulty.folder.checkpoints.newest_whole().step == faulty.status["step"] == max(faulty.steps)
@@ -197,7 +207,7 @@ def test_a_dead_child_ends_the_run_with_its_name(tiny_model, tmp_path, victim):
                 return True
         return False
 
-    observed = train(tmp_path / "run", *SMALL, meanwhile=kill_it)
+    observed = train(tmp_path / "run", *SMALL, meanwhile=kill_it, MMGRPO_MAX_RESTARTS="0")
     assert (observed.exit_code, observed.status["state"]) == (1, "failed")
     assert f"The {victim} was killed" in observed.output
     assert not any(process.is_running() for process in observed.processes)

@@ -42,7 +42,7 @@ def config(
     plan = make_plan(options.settings_from(context), vllm_version)
     for warning in plan.warnings:
         typer.echo(f"Warning: {warning}", err=True)
-    written = [saved] if save and (saved := save_config(plan)) else []
+    written = [saved] if save and (saved := save_config(plan, lambda line: typer.echo(line, err=True))) else []
     if write:
         try:
             write.parent.mkdir(parents=True, exist_ok=True)

@@ -7,12 +7,14 @@ import typer
 from mmgrpo.cli import data
 from mmgrpo.cli.acceptance import acceptance
 from mmgrpo.cli.config import config
+from mmgrpo.cli.diagnose import diagnose
 from mmgrpo.cli.doctor import doctor
 from mmgrpo.cli.evaluate import evaluate
 from mmgrpo.cli.export import export
 from mmgrpo.cli.probe import probe
 from mmgrpo.cli.score import score
 from mmgrpo.cli.serve import serve
+from mmgrpo.cli.status import status
 from mmgrpo.cli.train import train
 from mmgrpo.errors import ExitCode, Interrupted, RunError
 
@@ -22,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, config, score, evaluate, export, serve, doctor, probe, acceptance):
+for command in (train, config, status, diagnose, score, evaluate, export, serve, doctor, probe, acceptance):
     app.command("eval" if command is evaluate else None)(command)
 app.add_typer(data.app, name="data")
 

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import psutil
 
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.stop_signals import stopping_at_once
+from mmgrpo.run.watch.vitals import is_alive
 from mmgrpo.settings.gpus import read_gpus
 from mmgrpo.settings.pins import stack_versions
 
@@ -70,7 +70,7 @@ class Acceptance:
 
         exit_code, descendants = _run_until(self._train, log, reached)
         deadline = time.monotonic() + CLEAN_UP_SECONDS
-        while (left := list(filter(_is_alive, descendants))) and time.monotonic() < deadline:
+        while (left := list(filter(is_alive, descendants))) and time.monotonic() < deadline:
             time.sleep(0.2)
         if exit_code is None:
             _append(log, f"Killed with SIGKILL. Of its {len(descendants)} processes, {len(left)} stayed behind.")
@@ -99,12 +99,6 @@ def _run_until(command: list[str], log: Path, enough: Callable[[], bool]) -> tup
     finally:
         process.kill()
         process.wait()
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def _append(log: Path, line: str) -> None:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-Kind = Literal["phase", "note", "step", "error"]
+Kind = Literal["phase", "rollouts", "note", "step", "alarm", "error"]
 
 
 class Channel:

@@ -1,16 +1,16 @@
 """The run folder: its layout, its manifest and status, and who may write to it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
-
 from mmgrpo.errors import InputError
 from mmgrpo.files import write_atomically
 from mmgrpo.run.checkpoints import Checkpoint, Checkpoints
+from mmgrpo.run.claim import Claim, Taken
+from mmgrpo.run.history import History
 from mmgrpo.run.metrics import MetricsLog
 from mmgrpo.settings.paths import CIRCLES
 from mmgrpo.settings.pins import stack_versions
@@ -33,22 +33,28 @@ class RunFolder:
         self.logs = path / "logs"
         self.tensorboard = path / "tensorboard"
         self.model = path / "model"
+        self.history = History(path / "history.jsonl")
+        self._claim = Claim(path)
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Hold the folder for one run. The kernel releases the claim of a run that dies."""
+    def claim(self, say: Callable[[str], None] = lambda _: None) -> Iterator[None]:
+        """Hold the folder for one run."""
         self._refuse_foreign_content()
         with ExitStack() as held:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                held.enter_context(FileLock(self.path / ".lock", timeout=0))
-            except Timeout as error:
-                raise InputError(f"Another run is using {self.path}.", f"Stop it, or {NEW_FOLDER}.") from error
+                held.enter_context(self._claim.held(say))
+            except Taken as error:
+                cause = f"Another run, on {error}, is using {self.path}."
+                raise InputError(cause, f"Stop it, or {NEW_FOLDER}.") from error
             except OSError as error:
                 raise InputError(
                     f"Can't write to {self.path}: {error.strerror}.", f"Make it writable, or {NEW_FOLDER}."
                 ) from error
             yield
+
+    def claim_is_lost(self) -> bool:
+        return self._claim.lost
 
     def require_run(self) -> None:
         """For the commands that read a run."""
@@ -77,7 +83,8 @@ class RunFolder:
                     difference = "another data_fingerprint: its rows, pictures or prompts were not these"
                 raise InputError(
                     f"{self.path} holds a run with {difference}.",
-                    f"Resume with the run's own settings, which are in {self.config}, or {NEW_FOLDER}.",
+                    f"Resume with the run's own settings, which are in {self.config}. Or {NEW_FOLDER}; "
+                    "to start there from these weights, give --model the folder that `mmgrpo export` writes.",
                 )
         if checkpoint.step > plan.settings.steps:
             raise InputError(

@@ -8,13 +8,16 @@ which the kernel does for a supervisor that was killed.
 import ctypes
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
+from mmgrpo.run.leftovers import NOTE_VARIABLE, SCRATCH_VARIABLE, write_note
 from mmgrpo.run.shared_memory import SharedFiles
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -26,11 +29,16 @@ def keep(command: list[str]) -> int:
     # A scheduler may signal every process; the keeper has to outlive its charges.
     for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
         signal.signal(signal_number, lambda *_: None)
-    shared_files = SharedFiles()
+    shared_files, supervisor = SharedFiles(), os.getppid()
+    note, scratch = (os.environ.pop(name, "") for name in (NOTE_VARIABLE, SCRATCH_VARIABLE))
+    noted = None
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, close_fds=False)
     try:
         while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
             shared_files.look()
+            if note and noted != shared_files.ours:
+                noted = shared_files.ours
+                write_note(Path(note), noted, Path(scratch))
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == child.pid:
                 code = os.waitstatus_to_exitcode(status)
@@ -40,6 +48,8 @@ def keep(command: list[str]) -> int:
         shared_files.look()
         _end_descendants()
         shared_files.remove()
+        if scratch and os.getppid() != supervisor:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _end_descendants() -> None:

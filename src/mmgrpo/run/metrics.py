@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ class MetricsLog:
     def append(self, line: Line) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave a checkpoint, and a gap before it
 
     def keep_through(self, step: int | None) -> None:
         kept = [] if step is None else [line for line in self.read() if line["step"] <= step]

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from mmgrpo.errors import ExitCode, InputError, RunError
+import psutil
+
+from mmgrpo.errors import Breakdown, ExitCode, InputError, RunError
 
 # A socket's path holds 107 bytes, and Ray's own part takes about 70.
 MAX_TEMP_ROOT_LENGTH = 16
@@ -35,6 +37,7 @@ class Child:
     ) -> None:
         self.name = name
         self.log = log
+        self._seen: list[psutil.Process] = []
         # -P: a file in the user's working folder must not shadow a library.
         python = [sys.executable, "-P", "-m"]
         with log.open("ab") as output:
@@ -59,6 +62,16 @@ class Child:
             self._keeper.wait(END_SECONDS)
         except subprocess.TimeoutExpired:  # a process stuck in a driver call ignores even SIGKILL
             self._keeper.kill()
+        for process in self._seen:  # left only if the keeper itself was killed
+            with suppress(psutil.Error):
+                process.kill()
+
+    def processes(self) -> list[psutil.Process]:
+        """The module's, and all that it started."""
+        with suppress(psutil.Error):
+            if self.exit_code() is None:
+                self._seen = psutil.Process(self._keeper.pid).children(recursive=True) or self._seen
+        return self._seen
 
     def exit_code(self) -> int | None:
         return self._keeper.poll()
@@ -72,18 +85,21 @@ class Child:
 
     def death(self) -> RunError:
         code = self.exit_code()
-        if code == 128 + signal.SIGKILL:
-            how = "was killed, as the kernel does when memory runs out"
+        if code in (128 + signal.SIGKILL, -signal.SIGKILL):
+            how = "was killed, as the kernel does when memory runs out."
         else:
             how = f"exited with code {code}: {self.last_error()}"
-        error = InputError if code == ExitCode.BAD_INPUT else RunError
-        return error(f"The {self.name} {how}", f"Read {self.log}, mend the cause and start again.")
+        cause, fix = f"The {self.name} {how}", f"Read {self.log}, mend the cause and start again."
+        return InputError(cause, fix) if code == ExitCode.BAD_INPUT else Breakdown(cause, fix, "process-died")
+
+    def tail(self) -> list[str]:
+        with self.log.open("rb") as log:
+            log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+            return COLOUR_CODE.sub("", log.read().decode(errors="replace")).strip().splitlines()
 
     def last_error(self) -> str:
         """The last line of its output that names an exception, or else the last line."""
-        with self.log.open("rb") as log:
-            log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - TAIL_BYTES))
-            lines = COLOUR_CODE.sub("", log.read().decode(errors="replace")).strip().splitlines()
+        lines = self.tail()
         errors = [line for line in lines if ERROR_LINE.search(line) and "root cause above" not in line]
         return (errors or lines or ["no output"])[-1].strip()[:400]
 

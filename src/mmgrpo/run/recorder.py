@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from mmgrpo.files import write_atomically
 from mmgrpo.run.events import Channel
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.metrics import plain_numbers
+from mmgrpo.training.alarms import Alarm
 
 
 class FolderRecorder:
@@ -42,6 +43,19 @@ class FolderRecorder:
 
     def checkpoint(self, step: int, metrics: dict[str, Any]) -> AbstractContextManager[Path]:
         return self._folder.checkpoints.writing(step, plain_numbers(metrics), self._keep)
+
+    def count_rollouts(self, done: int, total: int) -> None:
+        self._channel.send("rollouts", [done, total])
+
+    def sound(self, alarm: Alarm) -> None:
+        self._channel.send("alarm", {"id": alarm.id, "cause": alarm.cause, "fix": alarm.fix})
+
+    def close(self) -> None:
+        """verl would leave it to the garbage collector, which a process that is ended never runs."""
+        while self._trackers.logger:
+            _, tracker = self._trackers.logger.popitem()
+            with suppress(OSError):
+                getattr(tracker, "finish", lambda: None)()
 
     def stop_requested(self) -> bool:
         return self._channel.stop_requested()

@@ -32,10 +32,18 @@ class SharedFiles:
                 if file[1] in mapped:
                     self._ours.add(file)
 
+    @property
+    def ours(self) -> frozenset[File]:
+        return frozenset(self._ours)
+
     def remove(self) -> None:
-        for path, _ in self._ours & _present():
-            with suppress(OSError):
-                Path(path).unlink()
+        remove_shared_files(self._ours)
+
+
+def remove_shared_files(files: set[File]) -> None:
+    for path, _ in files & _present():
+        with suppress(OSError):
+            Path(path).unlink()
 
 
 def _present() -> set[File]:

@@ -1,24 +1,30 @@
 """Starts the gateway, the runner and the trainer, watches them, and ends them together."""
 
 import secrets
-import shutil
 import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from mmgrpo.errors import ERROR_BY_EXIT_CODE, RunError
+from mmgrpo.errors import Breakdown, InputError, Interrupted, RunError, error_from
 from mmgrpo.rollout.job import KEY_VARIABLE, Job
 from mmgrpo.run.environment import stack_environment
 from mmgrpo.run.events import Channel
 from mmgrpo.run.folder import RunFolder
+from mmgrpo.run.leftovers import note_variables
 from mmgrpo.run.processes import Child
 from mmgrpo.run.progress import Progress
 from mmgrpo.run.stop_signals import StopRequest, interruption
+from mmgrpo.run.watch.evidence import keep_evidence, keep_ray_logs
+from mmgrpo.run.watch.stacks import stack_variables
+from mmgrpo.run.watch.vitals import Vitals
 from mmgrpo.settings.plan import Plan
 
 POLL_SECONDS = 0.2
+LOOK_SECONDS = 2.0
+# A process that dies at start-up has usually met an error, which the trainer is about to pass on.
+START_ERROR_SECONDS = 5.0
 BACKLOG = 4096
 
 
@@ -42,7 +48,8 @@ def supervise(
         job_file = scratch / "job.json"
         Job(plan, model_path, samples_file, f"http://127.0.0.1:{listener.getsockname()[1]}", scratch).write(job_file)
         channel = Channel(scratch)
-        environ = stack_environment(plan.settings.device, scratch) | {
+        environ = stack_environment(plan.settings.device, scratch) | stack_variables(scratch)
+        environ |= {
             KEY_VARIABLE: secrets.token_urlsafe(32),
             "HF_HUB_OFFLINE": "1",
             "TENSORBOARD_DIR": str(folder.tensorboard),
@@ -51,64 +58,94 @@ def supervise(
 
         def start(name: str, module: str, *fds: int) -> Child:
             command = [module, str(job_file), *map(str, fds)]
-            return stack.enter_context(Child(name, command, folder.logs / f"{name}.log", environ, fds))
+            own = environ | note_variables(folder.logs, name, scratch)
+            return stack.enter_context(Child(name, command, folder.logs / f"{name}.log", own, fds))
 
         gateway = start("gateway", "mmgrpo.rollout.gateway", listener.fileno())
         listener.close()
         runner = start("runner", "mmgrpo.rollout.controller" if plan.settings.agent else "mmgrpo.rollout.runner")
         trainer = start("trainer", "mmgrpo.run.trainer_process")
         try:
-            _watch(trainer, [gateway, runner], channel, stop, progress, say)
-        except RunError:
-            _keep_ray_logs(scratch, folder)
+            _Watch([gateway, runner, trainer], channel, progress, say).until_finished(stop)
+        except RunError as error:
+            if not isinstance(error, Interrupted):
+                progress.begin_stopping(error)
+                keep_evidence(error, [trainer, gateway, runner], scratch, folder.logs)
+            keep_ray_logs(scratch, folder.logs)
+            stack.close()
+            # A request that came while the stack was being taken down must not be lost to a restart.
+            if stop.made and isinstance(error, Breakdown):
+                raise interruption() from error
             raise
 
 
-def _watch(
-    trainer: Child,
-    services: list[Child],
-    channel: Channel,
-    stop: StopRequest,
-    progress: Progress,
-    say: Callable[[str], None],
-) -> None:
-    while True:
-        # Read before the events, so that none is missed of a trainer that has ended.
-        dead = [child for child in (*services, trainer) if child.exit_code() is not None]
-        failure = _relay(channel, progress, say)
-        if trainer in dead and trainer.exit_code() == 0:
-            return
-        if failure and all(service.exit_code() is None for service in services):
-            raise failure
-        if stop.made and (dead or stop.overdue or not progress.has_unsaved_work):
-            raise interruption()
-        if dead:
-            raise dead[0].death()
-        if stop.made and not channel.stop_requested():
-            say("Stopping once this step is saved. Ctrl-C again leaves at once.")
-            channel.request_stop()
-        progress.require_movement()
-        time.sleep(POLL_SECONDS)
+class _Watch:
+    def __init__(self, children: list[Child], channel: Channel, progress: Progress, say: Callable[[str], None]) -> None:
+        self._children, self._trainer = children, children[-1]
+        self._channel, self._progress, self._say = channel, progress, say
+        self._vitals = Vitals()
+        self._looked_at = 0.0
 
+    def until_finished(self, stop: StopRequest) -> None:
+        while True:
+            # Read before the events, so that none is missed of a trainer that has ended.
+            ended = self._trainer.exit_code()
+            failure = self._relay()
+            if ended == 0:
+                return
+            if isinstance(failure, Interrupted | InputError):
+                raise failure
+            # A death explains whatever the trainer made of it.
+            if breakdown := self._death(failure, ended) or failure:
+                raise breakdown
+            if stop.made and (stop.overdue or not self._progress.has_unsaved_work):
+                raise interruption()
+            if stop.made and not self._channel.stop_requested():
+                self._say("Stopping once the finished steps are saved. Ctrl-C again leaves at once.")
+                self._channel.request_stop()
+            self._progress.require_movement()
+            time.sleep(POLL_SECONDS)
 
-def _relay(channel: Channel, progress: Progress, say: Callable[[str], None]) -> RunError | None:
-    for kind, content in channel.receive():
-        if kind == "phase":
-            progress.begin(content)
-        elif kind == "step":
-            say(progress.finish_step(content))
-        elif kind == "note":
-            say(content)
-        else:
-            exit_code, cause, fix = content
-            return ERROR_BY_EXIT_CODE[exit_code](cause, fix)
-    return None
+    def _death(self, failure: RunError | None, trainer_ended: int | None) -> RunError | None:
+        if failure:
+            time.sleep(POLL_SECONDS)  # a keeper takes a moment to end after its child
+        for child in self._children[:-1]:
+            if child.exit_code() is not None:
+                return child.death()
+        if trainer_ended is not None:
+            return None if failure else self._trainer.death()
+        if time.monotonic() - self._looked_at > LOOK_SECONDS:
+            self._looked_at = time.monotonic()
+            self._vitals.find_among([process for child in self._children for process in child.processes()])
+        if not (name := self._vitals.dead()):
+            return None
+        # Ray's shutdown is announced first, and a dead trainer's keeper ends the others before itself.
+        if self._trainer.wait(START_ERROR_SECONDS if self._progress.phase == "starting" else 0.5) is not None:
+            return None
+        failure = failure or self._relay()
+        if self._progress.phase == "exporting" or (failure and self._progress.phase == "starting"):
+            self._vitals = Vitals()
+            return failure
+        return Breakdown(
+            f"{name} died after step {self._progress.step}.",
+            f"Read the end of {self._trainer.log}. If no error is there, it was killed, most often for lack of RAM.",
+            kind="process-died",
+        )
 
-
-def _keep_ray_logs(scratch: Path, folder: RunFolder) -> None:
-    for log in (scratch / "session_latest" / "logs").glob("*.*"):
-        try:
-            (folder.logs / "ray").mkdir(exist_ok=True)
-            shutil.copy(log, folder.logs / "ray")
-        except OSError:
-            return  # a full disk must not hide the error that brought us here
+    def _relay(self) -> RunError | None:
+        for kind, content in self._channel.receive():
+            if kind == "phase":
+                self._progress.begin(content)
+                if content == "exporting":  # Ray is about to go
+                    self._vitals, self._looked_at = Vitals(), float("inf")
+            elif kind == "rollouts":
+                self._progress.count_rollouts(*content)
+            elif kind == "step":
+                self._say(self._progress.finish_step(content))
+            elif kind == "alarm":
+                self._say(self._progress.sound_alarm(**content))
+            elif kind == "note":
+                self._say(content)
+            else:
+                return error_from(content)
+        return None

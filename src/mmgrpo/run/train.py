@@ -4,15 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mmgrpo.data.prepare import fingerprint
-from mmgrpo.data.sample import write_samples
+from mmgrpo.run.diagnosis.of_a_run import log_sizes
 from mmgrpo.run.doctor.examine import preflight
 from mmgrpo.run.folder import RunFolder
+from mmgrpo.run.leftovers import remove_leftovers
 from mmgrpo.run.model_files import fetch_model
-from mmgrpo.run.processes import scratch_folder
 from mmgrpo.run.progress import Progress
+from mmgrpo.run.restarts import run_with_restarts
 from mmgrpo.run.samples import training_samples
+from mmgrpo.run.status import link_for_health_check
 from mmgrpo.run.stop_signals import stopping_at_once
-from mmgrpo.run.supervisor import supervise
 from mmgrpo.settings.paths import CIRCLES
 from mmgrpo.settings.plan import Plan, make_plan
 from mmgrpo.settings.schema import Settings
@@ -32,15 +33,16 @@ def train(settings: Settings, say: Callable[[str], None] = print) -> None:
         for warning in plan.warnings:
             say(f"Warning: {warning}")
         folder = RunFolder(plan.settings.run_dir)
-        with folder.claim():
+        with folder.claim(say):
+            remove_leftovers(folder.logs)
             _train_in(folder, plan, say)
         say(_outcome(folder))
 
 
-def save_config(plan: Plan) -> Path | None:
+def save_config(plan: Plan, say: Callable[[str], None] = lambda _: None) -> Path | None:
     """Write the run's config.yaml. A different run's is refused, and a finished run keeps its own."""
     folder = RunFolder(plan.settings.run_dir)
-    with folder.claim():
+    with folder.claim(say):
         # Whether the user's rows are the run's own shows only once `train` has read them.
         if folder.resume_point(plan) and (folder.finished_at(plan.settings.steps) or plan.settings.data != CIRCLES):
             return None
@@ -60,6 +62,8 @@ def _train_in(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> None
     if checkpoint and folder.finished_at(settings.steps):
         say(f"This run has already finished its {settings.steps} steps. Raise --steps to go on, or change --run-dir.")
         return
+    for step in folder.checkpoints.broken():
+        say(f"Warning: the checkpoint of step {step} is not whole, and is passed over.")
     if checkpoint:
         say(f"Resuming from step {checkpoint.step}")
 
@@ -68,14 +72,14 @@ def _train_in(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> None
     folder.logs.mkdir(exist_ok=True)
     folder.rewind_to(checkpoint.step if checkpoint else None)
     progress = Progress(folder, checkpoint.step if checkpoint else 0, settings)
+    folder.history.add("start", progress.step, log_sizes=log_sizes(folder))
     try:
         progress.begin("fetching the model")
-        model_path = fetch_model(settings.model, folder.logs, say)
+        link_for_health_check(folder)
+        model_path = fetch_model(settings.model, folder.logs, say, stall_seconds=settings.deadlines.get("download"))
         progress.begin("starting")
         say(f"Starting Ray, the actor and vLLM. Their output goes to {folder.logs}")
-        with scratch_folder() as scratch:
-            write_samples(scratch / "samples.jsonl", samples)
-            supervise(plan, model_path, scratch / "samples.jsonl", scratch, progress, say)
+        run_with_restarts(plan, model_path, samples, folder, progress, say)
     except BaseException as error:
         progress.end_early(error)
         raise

@@ -2,15 +2,25 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
 from mmgrpo.settings.paths import CIRCLES
 from mmgrpo.settings.reward_spec import with_files_moved
 
 ENV_PREFIX = "MMGRPO_"
 Device = Literal["cuda", "cpu"]
+Activity = Literal["download", "start", "rollouts", "update", "save", "export"]
 Switch = Literal["auto", "on", "off"]
 
 CPU_DEFAULTS: dict[str, Any] = {
@@ -64,6 +74,15 @@ def _encoding(value: str) -> str:
     except LookupError as error:
         raise ValueError("it should be an encoding, such as utf-8, cp1251 or shift_jis") from error
     return value
+
+
+def _deadlines(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    pairs = [pair.partition("=") for pair in value.lower().replace(",", " ").split()]
+    if not all(name in get_args(Activity) and seconds for name, _, seconds in pairs):
+        raise ValueError(f"write it as `rollouts=300 save=900`, with some of {', '.join(get_args(Activity))}")
+    return {name: seconds for name, _, seconds in pairs}
 
 
 def _agent(value: str) -> str:
@@ -129,7 +148,9 @@ class Settings(BaseModel):
     steps: int = Field(default=100, ge=1)
     """The step at which the run ends. Raise it to train a finished run further."""
     save_every: int = Field(default=10, ge=0)
-    """Steps between checkpoints. The last step is always saved; 0 saves no other."""
+    """Steps between checkpoints. The last step is always saved; 0 saves by time alone."""
+    save_every_minutes: float = Field(default=30, ge=0)
+    """A step is also saved once this long has passed since the last save. 0 turns that off."""
     keep_checkpoints: int = Field(default=2, ge=1)
     """How many of the newest checkpoints stay on disk."""
     val_every: int = Field(default=10, ge=0)
@@ -157,11 +178,19 @@ class Settings(BaseModel):
     """Replies are cut off here."""
 
     rollout_timeout_seconds: float = Field(default=900, gt=0)
-    """How long one step's or one validation's rollouts may take before the run stops."""
+    """How long one step's or one validation's rollouts may take in all."""
     phase_timeout_seconds: float = Field(default=1800, gt=0)
-    """How long start-up, a step, a save, a validation or the export may take before the run stops."""
+    """How long start-up, a step, a save, a validation or the export may take in all."""
+    deadlines: Annotated[dict[Activity, PositiveFloat], BeforeValidator(_deadlines)] = Field(default_factory=dict)
+    """Seconds without progress that make a stall, as in `rollouts=300 save=900`. Unset: learnt from the run."""
+    max_restarts: int = Field(default=3, ge=0)
+    """How often a run that broke down is restarted without reaching a new checkpoint."""
+    no_signal_steps: int = Field(default=20, ge=1)
+    """The run stops after this many steps in a row in which no group's rewards differ."""
+    stop_on_alarm: bool = True
+    """Whether the alarms that show a wasted run stop it, or only warn."""
     stop_grace_seconds: float = Field(default=100, ge=0)
-    """After SIGTERM or Ctrl-C, how long the step in progress has to finish and be saved."""
+    """After SIGTERM or Ctrl-C, how long the run has to save its finished steps."""
     wandb: bool = False
     """Also log to Weights & Biases. Needs `WANDB_API_KEY`."""
 

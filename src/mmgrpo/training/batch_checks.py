@@ -53,6 +53,7 @@ def logprob_gap(batch: Any) -> float:
         raise RunError(
             "vLLM returned log-probs that are missing or not finite.",
             "The weights have probably diverged: lower learning_rate, and start in a new run folder.",
+            "loss-not-finite",
         )
     difference = batch.batch["rollout_log_probs"] - batch.batch["old_log_probs"]
     return float(difference[batch.batch["response_mask"].bool()].abs().mean())

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from verl.model_merger.base_model_merger import ModelMergerConfig
@@ -22,10 +23,11 @@ def export_model(shards: Path, target: Path) -> None:
     FSDPModelMerger(config).merge_and_save()
     # safetensors ignores the umask, which would keep a server under another uid from reading the weights.
     for weights in partial.glob("*.safetensors"):
-        shutil.copymode(partial / "config.json", weights)
+        with suppress(OSError):  # a bucket mount has no modes
+            shutil.copymode(partial / "config.json", weights)
     if target.exists():
         shutil.rmtree(target)
-    partial.rename(target)
+    shutil.move(partial, target, copy_function=shutil.copyfile)  # a bucket mount may have no rename
 
 
 if __name__ == "__main__":

@@ -1,23 +1,29 @@
 """Agent Lightning's rollout manager, with a deadline, and with failures kept out of the results."""
 
 import math
+import statistics
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from agentlightning.verl.agl_rollout_manager import AglRolloutManager
 
-from mmgrpo.errors import RunError
+from mmgrpo.errors import Breakdown, RunError
 from mmgrpo.rewards.reward import RewardError
 
 POLL_SECONDS = 0.05
-UNFINISHED = {"state_in": ["queuing", "running"], "limit": 1}
+# Called with the rollouts done and their total, at every poll. It may raise, to give up on them.
+OnWait = Callable[[int, int], None]
 
 
 class CheckedRolloutManager(AglRolloutManager):  # type: ignore[misc]
-    def __init__(self, *, rollout_timeout_seconds: float, **arguments: Any) -> None:
+    def __init__(
+        self, *, rollout_timeout_seconds: float, on_wait: OnWait = lambda _done, _total: None, **arguments: Any
+    ) -> None:
         super().__init__(rollout_timeout_seconds=rollout_timeout_seconds, **arguments)
         self._timeout_seconds = rollout_timeout_seconds
+        self._on_wait = on_wait
         self.succeeded: list[Any] = []
         self.failed: list[Any] = []
 
@@ -29,16 +35,32 @@ class CheckedRolloutManager(AglRolloutManager):  # type: ignore[misc]
 
     def _create_rollouts(self, data: dict[str, Any], *, is_train: bool) -> Any:
         """Also waits for them: the stock loop would ask after each one at every tick, without a deadline."""
+        ended_before = self._ended()
         enqueued = super()._create_rollouts(data, is_train=is_train)
         deadline = time.monotonic() + self._timeout_seconds
-        while self.client.get("/api/rollouts", params=UNFINISHED).raise_for_status().json():
+        while (done := self._ended() - ended_before) < len(enqueued):
+            self._on_wait(done, len(enqueued))
             if time.monotonic() > deadline:
-                raise RunError(
+                raise Breakdown(
                     f"{len(enqueued)} rollouts did not finish in {self._timeout_seconds:g} s.",
                     "If vLLM hung, start the run again; if it is only slow, raise rollout_timeout_seconds.",
+                    "stall",
                 )
             time.sleep(POLL_SECONDS)
+        self._on_wait(len(enqueued), len(enqueued))
         return enqueued
+
+    def _ended(self) -> int:
+        """How many rollouts have ended since the gateway started."""
+        page = self.client.get("/api/rollouts/terminal", params={"limit": 1}).raise_for_status().json()
+        return int(page["total_terminal"])
+
+
+def cut_off_share(rollouts: list[Any]) -> float:
+    calls = (
+        event["data"] for rollout in rollouts for event in rollout.events if event["event_type"] == "model_request"
+    )
+    return statistics.fmean([call.get("finish_reason") == "length" for call in calls] or [0])
 
 
 def split_by_outcome(rollouts: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -57,5 +79,6 @@ def split_by_outcome(rollouts: list[Any]) -> tuple[list[Any], list[Any]]:
         raise RunError(
             f"{len(failed)} of {len(rollouts)} rollouts failed, such as {reasons.most_common(1)[0][0]}",
             "Read logs/runner.log and logs/trainer.log in the run folder, mend the cause and start again.",
+            "rollouts-failing",
         )
     return succeeded, failed

@@ -15,7 +15,7 @@ from mmgrpo.data.order import rows_for_step
 from mmgrpo.rollout.agent import rollout_options
 from mmgrpo.rollout.job import Job
 from mmgrpo.training import batch_checks
-from mmgrpo.training.rollouts import CheckedRolloutManager
+from mmgrpo.training.rollouts import CheckedRolloutManager, OnWait, cut_off_share
 
 Metrics = dict[str, Any]
 
@@ -33,6 +33,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         self._manager: CheckedRolloutManager | None = None
         self._agent_options = rollout_options(job) if self._settings.agent else {}
         self.global_steps = 0
+        self.on_wait: OnWait = lambda _done, _total: None
 
     def start(self, step: int, checkpoint: Path | None) -> None:
         self.init_workers()
@@ -105,6 +106,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
             step=self.global_steps,
             train_rollout_n=self._settings.group_size,
             rollout_timeout_seconds=self._settings.rollout_timeout_seconds,
+            on_wait=self.on_wait,
             **self._agent_options,
         )
         return self._manager
@@ -117,6 +119,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         metrics["failed_rollouts" if is_train else "val_failed_rollouts"] = len(self._manager.failed)
         batch_checks.require_prompts_fit(rollouts, self._settings.max_prompt_tokens)
         if is_train:
+            metrics["replies_cut_off"] = cut_off_share(rollouts)
             patches_per_token = self.processor.image_processor.merge_size**2
             batch_checks.require_pixels(batch, self.processor.config.image_token_id, patches_per_token)
             batch_checks.restore_exact_rewards(batch, {r.rollout_id: r.final_reward for r in rollouts})

@@ -1,0 +1,1 @@
+"""Noticing that a run has broken down, and keeping the evidence."""

@@ -1,0 +1,208 @@
+"""Real runs, broken from outside. scripts/drill runs them all, and prints a table."""
+
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from mmgrpo.run.watch.vitals import is_alive
+from tests.stack.breaking import (
+    Script,
+    assert_as_if_unbroken,
+    assert_nothing_left,
+    kill_everything,
+    last_step,
+    record,
+    rows_seen,
+    signalling,
+    small_run,
+)
+from tests.stack.runs import RUN_SECONDS
+from tests.support import MMGRPO, ROOT, run, wait_for
+
+pytestmark = [pytest.mark.stack, pytest.mark.breakdown, pytest.mark.timeout(4 * RUN_SECONDS)]
+NOTICE_SECONDS = 10
+
+
+def diagnosis(folder):
+    return [found["id"] for found in json.loads(run(MMGRPO, "diagnose", folder.path, "--json", check=True).stdout)]
+
+
+def state(folder):
+    return json.loads(run(MMGRPO, "status", folder.path, "--json", check=True).stdout)["state"]
+
+
+def assert_restarted_from(script, name, cause, within=NOTICE_SECONDS):
+    fault = script.injected[name]
+    assert cause in fault["cause"]
+    assert fault["noticed"] < within
+    record(name, fault["noticed"], fault["lost"], "restarts by itself")
+
+
+def test_a_dead_engine_then_sigterm_then_a_truncated_shard(tmp_path):
+    script = Script(
+        ("SIGKILL of vLLM's engine", 3, signalling("engine")),
+        ("SIGTERM", 5, lambda supervisor, _: supervisor.terminate()),
+    )
+    first = small_run(tmp_path / "run", "--steps=8", "--save-every=2", meanwhile=script)
+    folder, asked = first.folder, script.injected["SIGTERM"]
+    assert first.exit_code == 75, first.output
+    assert_restarted_from(script, "SIGKILL of vLLM's engine", "vLLM's engine died")
+    assert diagnosis(folder) == ["process-died"]
+    (stacks,) = folder.logs.glob("breakdown-*/stacks.txt")
+    assert all(name in stacks.read_text() for name in ("trainer_process.py", "gateway.py", "default_worker.py"))
+    newest, earlier = folder.checkpoints.whole()
+    assert newest.step == last_step(folder) >= asked["step"]
+    record("SIGTERM", first.ended_at - asked["at"], 0, "saves and exits 75; resumes")
+
+    os.truncate(next(newest.shards.glob("optim*.pt")), 1000)
+    second = small_run(folder.path, "--steps=8", "--save-every=2")
+    assert second.exit_code == 0, second.output
+    assert f"step {newest.step} is not whole" in second.output
+    assert f"Resuming from step {earlier.step}" in second.output
+    record("a truncated shard", None, newest.step - earlier.step, "resumes from the checkpoint before")
+    assert_as_if_unbroken(folder, 8)
+    assert_nothing_left(first, second)
+
+    import torch
+
+    # Adam counts its own updates, so a fresh optimizer would show here.
+    optimizer = torch.load(next(folder.checkpoints.newest_whole().shards.glob("optim*.pt")), weights_only=False)
+    assert {int(moments["step"]) for moments in optimizer["state"].values()} == {8}
+
+
+@pytest.mark.drill
+def test_dead_and_stopped_processes_then_the_end_of_everything(tmp_path):
+    def during_the_next_save(supervisor, observed):
+        def saving():
+            folders = observed.folder.checkpoints.path.iterdir()
+            return any(any(folder.glob("actor/*.pt")) and not (folder / "complete.json").exists() for folder in folders)
+
+        wait_for(saving, 60, pause=0.002)
+        kill_everything(supervisor)
+
+    script = Script(
+        ("SIGKILL of the actor", 3, signalling("actor")),
+        ("SIGKILL of the gateway", 5, signalling("gateway")),
+        ("SIGKILL of the runner", 7, signalling("runner")),
+        ("SIGSTOP of vLLM's engine", 9, signalling("engine", signal.SIGSTOP)),
+        ("everything", 11, during_the_next_save),
+    )
+    arguments = [tmp_path / "run", "--steps=16", "--save-every=2"]
+    first = small_run(*arguments, meanwhile=script, seconds=2 * RUN_SECONDS)
+    folder = first.folder
+    assert first.exit_code == -signal.SIGKILL, first.output
+    for name in ("actor", "gateway", "runner"):
+        assert_restarted_from(script, f"SIGKILL of the {name}", f"The {name} ")
+    assert_restarted_from(script, "SIGSTOP of vLLM's engine", "made no progress for 90 s", within=90 + NOTICE_SECONDS)
+    assert "(stopped): VLLM::EngineCore" in max(folder.logs.glob("breakdown-*/stacks.txt")).read_text()
+    assert (state(folder), diagnosis(folder)[0]) == ("killed", "killed")
+    assert folder.checkpoints.newest_whole().step == 10
+    assert first.new_shared_files
+    record("SIGKILL of everything during a save", None, 2, "resumes at the next start")
+
+    script = Script(("supervisor", 13, lambda supervisor, _: supervisor.kill()))
+    second = small_run(*arguments, meanwhile=script)
+    assert "Resuming from step 10" in second.output
+    wait_for(lambda: not any(map(is_alive, second.processes)), NOTICE_SECONDS)
+    lost = last_step(folder) - folder.checkpoints.newest_whole().step
+    record(
+        "SIGKILL of the supervisor",
+        time.time() - script.injected["supervisor"]["at"],
+        lost,
+        "resumes at the next start",
+    )
+    assert_nothing_left(first, second)
+
+    third = small_run(*arguments)
+    assert third.exit_code == 0, third.output
+    assert_as_if_unbroken(folder, 16)
+    assert_nothing_left(third)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if run("mount", "-t", "tmpfs", "-o", "size=80m", "tmpfs", disk).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield disk
+    run("umount", "--lazy", disk, check=True)
+
+
+@pytest.mark.drill
+def test_a_full_disk_stops_the_run_at_once_with_its_checkpoints_whole(tmp_path, small_disk):
+    def fill(*_):
+        with (small_disk / "filler").open("wb", buffering=0) as filler, suppress(OSError):
+            while True:
+                filler.write(bytes(4096))
+
+    script = Script(("full", 3, fill))
+    observed = small_run(small_disk / "run", "--steps=9", "--save-every=2", meanwhile=script, log=tmp_path / "out")
+    folder = observed.folder
+    assert (observed.exit_code, "Restarting" in observed.output) == (2, False), observed.output
+    assert "Diagnosis: disk-full" in observed.output
+    assert diagnosis(folder)[0] == "disk-full"
+    assert [checkpoint.step for checkpoint in folder.checkpoints.whole()] == [2]
+    assert_nothing_left(observed)
+    record(
+        "a full disk", observed.ended_at - script.injected["full"]["at"], last_step(folder) - 2, "exits 2: `disk-full`"
+    )
+
+
+@pytest.mark.drill
+def test_the_cache_hang_of_the_legacy_vllm_is_ended_and_named(tmp_path, legacy_mmgrpo):
+    observed = small_run(
+        tmp_path / "run",
+        "--steps=6",
+        "--save-every=1",
+        mmgrpo=legacy_mmgrpo,
+        MMGRPO_BATCH_SIZE="3",
+        MMGRPO_DEADLINES="update=30",
+        PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+        VERL_USE_EXTERNAL_MODULES="tests.stack.cache_fault",
+    )
+    folder = observed.folder
+    assert (observed.exit_code, "Restarting" in observed.output) == (2, False), observed.output
+    assert "made no progress for 30 s" in observed.output
+    assert "Diagnosis: mm-cache-desync" in observed.output
+    assert diagnosis(folder) == ["mm-cache-desync", "stall"]
+    assert "in clear" in next(folder.logs.glob("breakdown-*/stacks.txt")).read_text()
+    assert folder.checkpoints.newest_whole().step == last_step(folder)
+    assert_nothing_left(observed)
+    record("the cache hang of vLLM 0.20.2, with `update=30`", 30, 0, "exits 2: `mm-cache-desync`")
+
+
+@pytest.mark.drill
+def test_a_long_run_raises_no_alarm_keeps_its_memory_flat_and_leaks_no_secret(tmp_path):
+    memory = {}
+
+    def measure(supervisor, observed):
+        step = observed.folder.read_status().get("step", 0)
+        if step % 5 == 2 and step not in memory:
+            processes = [supervisor, *supervisor.children(recursive=True)]
+            memory[step] = sum(
+                process.memory_full_info().pss for process in filter(psutil.Process.is_running, processes)
+            )
+
+    secrets = {"HF_TOKEN": "hf_never_to_be_seen", "WANDB_API_KEY": "0123456789" * 4}
+    wandb = {"MMGRPO_WANDB": "true", "WANDB_MODE": "offline"}
+    settings = {"MMGRPO_LEARNING_RATE": "2e-5", "MMGRPO_VAL_EVERY": "50", **wandb, **secrets}
+    observed = small_run(tmp_path / "run", "--steps=300", meanwhile=measure, seconds=3 * RUN_SECONDS, **settings)
+    assert observed.exit_code == 0, observed.output
+    assert [entry["event"] for entry in observed.folder.history.read()] == ["start"]
+    assert diagnosis(observed.folder) == []
+    assert_as_if_unbroken(observed.folder, 300)
+    assert len({tuple(rows_seen(observed.folder, step)) for step in range(1, 21)}) == 20
+    warm = [size for step, size in memory.items() if step > 20]
+    print(f"PSS after step 20, in GB: from {warm[0] / 1e9:.2f} to {warm[-1] / 1e9:.2f}; at most {max(warm) / 1e9:.2f}")
+    assert max(warm) < 1.1 * min(warm)
+    files = [file.read_bytes() for file in observed.folder.path.rglob("*") if file.is_file()]
+    assert any((observed.folder.logs / "wandb").iterdir())
+    for secret in (*secrets.values(), *observed.keys):
+        assert not any(secret in text for text in (observed.output, *observed.command_lines))
+        assert not any(secret.encode() in content for content in files)

@@ -1,0 +1,51 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmgrpo.settings.schema import Settings
+from mmgrpo.training.alarms import Alarms
+
+HEALTHY = {"reward": 0.5, "logprob_gap": 0.01, "weights_updated": 1, "actor/grad_norm": 1.0}
+
+
+def raised(changes, **settings):
+    alarms = Alarms(Settings(**settings))
+    return [
+        (step, alarm.id, alarm.stops)
+        for step, change in enumerate(changes, start=1)
+        for alarm in alarms.check(HEALTHY | change)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "warns_at", "stops_at"),
+    [
+        ({"weights_updated": 0}, "no-reward-variance", 10, 20),
+        ({"weights_updated": 0, "actor/grad_norm": math.nan}, "loss-not-finite", 1, 3),
+        ({"actor/pg_loss": math.inf}, "loss-not-finite", 1, 3),
+        ({"logprob_gap": 0.06}, "logprob-gap", 1, 3),
+        ({"logprob_gap": math.nan}, "logprob-gap", 1, 3),
+        ({"replies_cut_off": 0.9}, "replies-cut-off", 3, None),
+        ({"failed_rollouts": 60}, "rollouts-failing", 3, None),
+    ],
+)
+def test_an_alarm_warns_once_and_stops_a_wasted_run(change, name, warns_at, stops_at):
+    steps, warning = [{}] + [change] * (stops_at or 40), (1 + warns_at, name, False)
+    assert raised(steps) == [warning] + ([(1 + stops_at, name, True)] if stops_at else [])
+    assert raised(steps, stop_on_alarm=False) == [warning]
+
+
+def test_a_good_step_in_between_starts_the_count_again():
+    assert not any(stops for *_, stops in raised([{}, {"logprob_gap": 0.2}, {"logprob_gap": 0.2}] * 5))
+
+
+def test_a_gap_that_is_wide_from_the_start_is_no_baseline():
+    assert raised([{"logprob_gap": 0.07}] * 3, device="cpu")[-1] == (3, "logprob-gap", True)
+
+
+@given(st.lists(st.floats(0.002, 0.05), max_size=60), st.lists(st.integers(0, 9), max_size=5))
+def test_noise_raises_nothing(gaps, runs_without_signal):
+    quiet = [step for length in runs_without_signal for step in [*[{"weights_updated": 0}] * length, {}]]
+    assert raised([{"logprob_gap": gap} for gap in gaps] + quiet) == []
