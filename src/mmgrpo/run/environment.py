@@ -58,6 +58,12 @@ def stack_environment(device: Device, scratch: Path) -> dict[str, str]:
     return environ
 
 
+def with_startup_hooks(variables: dict[str, str]) -> dict[str, str]:
+    """Adds what makes Python run run/startup/sitecustomize.py, which reads these variables."""
+    folders = (str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH"))
+    return variables | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+
 def _thread_binding() -> str:
     """vLLM 0.20.2 crashes on `nobind`, so there its one thread is bound to a core that we may use."""
     older = Version(installed_vllm_version() or str(NOBIND_WORKS_FROM)) < NOBIND_WORKS_FROM

@@ -12,6 +12,7 @@ from mmgrpo.rollout.job import KEY_VARIABLE, Job
 from mmgrpo.run.environment import stack_environment
 from mmgrpo.run.events import Channel
 from mmgrpo.run.folder import RunFolder
+from mmgrpo.run.fork_server import TRAINING_MODULES, fork_server
 from mmgrpo.run.leftovers import note_variables
 from mmgrpo.run.processes import Child
 from mmgrpo.run.progress import Progress
@@ -50,11 +51,18 @@ def supervise(
         channel = Channel(scratch)
         environ = stack_environment(plan.settings.device, scratch) | stack_variables(scratch)
         environ |= {
-            KEY_VARIABLE: secrets.token_urlsafe(32),
             "HF_HUB_OFFLINE": "1",
             "TENSORBOARD_DIR": str(folder.tensorboard),
             "WANDB_DIR": str(folder.logs),
         }
+        children = []
+        if plan.settings.fork_workers:
+            own = environ | note_variables(folder.logs, "forks", scratch)
+            forks, variables = stack.enter_context(
+                fork_server(TRAINING_MODULES, scratch, folder.logs / "forks.log", own)
+            )
+            children, environ = [forks], environ | variables
+        environ[KEY_VARIABLE] = secrets.token_urlsafe(32)
 
         def start(name: str, module: str, *fds: int) -> Child:
             command = [module, str(job_file), *map(str, fds)]
@@ -65,12 +73,13 @@ def supervise(
         listener.close()
         runner = start("runner", "mmgrpo.rollout.controller" if plan.settings.agent else "mmgrpo.rollout.runner")
         trainer = start("trainer", "mmgrpo.run.trainer_process")
+        children += [gateway, runner, trainer]
         try:
-            _Watch([gateway, runner, trainer], channel, progress, say).until_finished(stop)
+            _Watch(children, channel, progress, say).until_finished(stop)
         except RunError as error:
             if not isinstance(error, Interrupted):
                 progress.begin_stopping(error)
-                keep_evidence(error, [trainer, gateway, runner], scratch, folder.logs)
+                keep_evidence(error, children[::-1], scratch, folder.logs)
             keep_ray_logs(scratch, folder.logs)
             stack.close()
             # A request that came while the stack was being taken down must not be lost to a restart.

@@ -74,6 +74,8 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
 def _refuse_unused_settings(settings: Settings) -> None:
     if settings.data == CIRCLES and (unused := [name for name in FOR_OWN_DATA if getattr(settings, name)]):
         raise InputError(f"{unused[0]} is set, but data is circles.", "Set data to your own file, folder or dataset.")
+    if settings.fork_workers and settings.device != "cpu":
+        raise InputError("fork_workers is set, and CUDA can't be forked.", "Leave it unset on GPUs.")
     if not settings.agent and any(key.startswith("agentlightning.local.") for key in settings.verl):
         raise InputError("agentlightning.local.env_map is set, but no agent is.", "Set agent, or drop the override.")
 

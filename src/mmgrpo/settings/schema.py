@@ -33,6 +33,7 @@ CPU_DEFAULTS: dict[str, Any] = {
     "learning_rate": 1.5e-4,
     "max_prompt_tokens": 96,
     "max_reply_tokens": 4,
+    "fork_workers": True,
 }
 # Laid over the others when `data` is not the built-in task.
 _ALL_ROWS = {"reward": "exact", "train_size": None, "val_size": None}
@@ -191,6 +192,8 @@ class Settings(BaseModel):
     """Whether the alarms that show a wasted run stop it, or only warn."""
     stop_grace_seconds: float = Field(default=100, ge=0)
     """After SIGTERM or Ctrl-C, how long the run has to save its finished steps."""
+    fork_workers: bool = False
+    """Start Ray's and vLLM's processes by forking one that has imported the stack. CPU only."""
     wandb: bool = False
     """Also log to Weights & Biases. Needs `WANDB_API_KEY`."""
 

@@ -20,7 +20,17 @@ from mmgrpo.settings.recipe import read_recipe
 from mmgrpo.settings.schema import Settings
 
 # They describe where the run trained, not its model or its task.
-OF_THE_MACHINE = ("device", "gpus", "prefix_caching", "mm_cache_gb", "verl", "batch_size", "mini_batch_size", "wandb")
+OF_THE_MACHINE = (
+    "device",
+    "gpus",
+    "prefix_caching",
+    "mm_cache_gb",
+    "verl",
+    "batch_size",
+    "mini_batch_size",
+    "wandb",
+    "fork_workers",
+)
 OF_THE_DATA = (*FOR_OWN_DATA, "data", "train_size", "val_size", "data_encoding", "max_prompt_tokens")
 # What only training needs of a host.
 TRAINING_CHECKS = ("gpu-memory", "ram", "disk", "run-folder")

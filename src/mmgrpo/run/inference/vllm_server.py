@@ -2,14 +2,15 @@
 
 import json
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
 
 from mmgrpo.errors import RunError
 from mmgrpo.run.environment import stack_environment
+from mmgrpo.run.fork_server import VLLM_MODULES, fork_server
 from mmgrpo.run.processes import Child
 from mmgrpo.settings.cache_policy import CacheDecision
 from mmgrpo.settings.plan import Plan
@@ -38,11 +39,16 @@ def server_arguments(plan: Plan, model: Path) -> list[str]:
     ]
 
 
-def start_server(plan: Plan, model: Path, arguments: Sequence[str], log: Path, scratch: Path) -> Child:
+@contextmanager
+def start_server(plan: Plan, model: Path, arguments: Sequence[str], log: Path, scratch: Path) -> Iterator[Child]:
     environ = stack_environment(plan.settings.device, scratch) | {"HF_HUB_OFFLINE": "1"}
     log.parent.mkdir(parents=True, exist_ok=True)
     log.unlink(missing_ok=True)
-    return Child("vLLM server", [SERVER_MODULE, *server_arguments(plan, model), *arguments], log, environ)
+    with ExitStack() as running:
+        if plan.settings.fork_workers:
+            environ |= running.enter_context(fork_server(VLLM_MODULES, scratch, log, environ))[1]
+        command = [SERVER_MODULE, *server_arguments(plan, model), *arguments]
+        yield running.enter_context(Child("vLLM server", command, log, environ))
 
 
 def wait_until_ready(client: httpx.Client, child: Child, seconds: float) -> None:

@@ -1,6 +1,5 @@
 """What each process of a run is doing."""
 
-import os
 import signal
 import time
 from collections.abc import Iterable
@@ -9,18 +8,15 @@ from pathlib import Path
 
 import psutil
 
+from mmgrpo.run.environment import with_startup_hooks
+
 # A real-time signal, which no library of the stack uses.
 STACKS_SIGNAL = 43
 ANSWER_SECONDS = 1.0
 
 
 def stack_variables(scratch: Path) -> dict[str, str]:
-    folders = (str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH"))
-    return {
-        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
-        "STACKS_FILE": str(scratch / "stacks"),
-        "STACKS_SIGNAL": str(STACKS_SIGNAL),
-    }
+    return with_startup_hooks({"STACKS_FILE": str(scratch / "stacks"), "STACKS_SIGNAL": str(STACKS_SIGNAL)})
 
 
 def stacks_of(processes: Iterable[psutil.Process], scratch: Path) -> str:
