@@ -68,7 +68,12 @@ def local_server(answer, headers=()):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        def handle_error(self, *request):
+            if not isinstance(sys.exception(), ConnectionError):  # some clients are meant to give up
+                super().handle_error(*request)
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

@@ -66,6 +66,32 @@ def exact_weights():
     assert torch.equal(sent.float(), weight), f"sent as {sent.dtype}"
 
 
+def merged_lora():
+    import peft
+    import torch
+    from torch.distributed.fsdp import fully_shard
+    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
+
+    model = peft.get_peft_model(
+        torch.nn.Sequential(torch.nn.Linear(4, 4)), peft.LoraConfig(target_modules=["0"], init_lora_weights=False)
+    )
+    base = model.base_model.model[0].weight.detach().clone()
+    engine = object.__new__(FSDPEngine)
+    engine.module, engine.model_config = fully_shard(model), SimpleNamespace(lora={"merge": True})
+    engine._uses_fsdp2_cpu_offload_policy, engine._is_offload_param, engine._qat_enabled = True, False, False
+    with mock.patch("verl.workers.engine.fsdp.transformer_impl.log_gpu_memory_usage"):
+        sent = dict(engine.get_per_tensor_param()[0])["0.weight"]
+    assert not torch.equal(sent.bfloat16(), base.bfloat16()), "sent the base weights"
+
+
+def spin():
+    import zmq
+    from vllm.distributed.device_communicators.shm_broadcast import SpinCondition
+
+    seconds = SpinCondition(True, zmq.Context(), "inproc://nothing").busy_loop_s
+    assert seconds < 0.1, f"spins for {seconds} s"
+
+
 def padding_helpers():
     from verl.utils.attention_utils import unpad_input
 
@@ -155,6 +181,8 @@ CHECKS = (
     engine,
     offload,
     exact_weights,
+    merged_lora,
+    spin,
     padding_helpers,
     mrope_padding,
     qwen2_5_vl_positions,

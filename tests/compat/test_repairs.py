@@ -17,6 +17,8 @@ STOCK_SYMPTOMS = {
     "engine": "Unknown device: cpu",
     "offload": "RuntimeError",
     "exact_weights": "sent as torch.bfloat16",
+    "merged_lora": "sent the base weights",
+    "spin": "spins for 1 s",
     "padding_helpers": "No module named 'flash_attn'",
     "mrope_padding": "RuntimeError",
     "qwen2_5_vl_positions": "12, 12, 12, 12",

@@ -109,8 +109,8 @@ def test_compose_trains_on_a_mounted_folder_and_serves_it_on_loopback(project, i
 @pytest.mark.drill
 @pytest.mark.breakdown
 def test_compose_stop_saves_and_up_resumes(project, image):
-    settings = VARIABLES | {"MMGRPO_RUN_DIR": "runs/stopped", "MMGRPO_STEPS": 16, "MMGRPO_SAVE_EVERY": 0}
-    settings |= {"MMGRPO_TRAIN_SIZE": TRAIN_ROWS, "MMGRPO_VAL_SIZE": 4}
+    settings = VARIABLES | {"MMGRPO_RUN_DIR": "runs/stopped", "MMGRPO_STEPS": 80, "MMGRPO_SAVE_EVERY": 0}
+    settings |= {"MMGRPO_TRAIN_SIZE": TRAIN_ROWS, "MMGRPO_VAL_SIZE": 4, "MMGRPO_LEARNING_RATE": 2e-5}
     (project.folder / ".env").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     folder = RunFolder(project.runs / "stopped")
     project.compose("up", "--detach", "cpu", check=True)
@@ -122,7 +122,7 @@ def test_compose_stop_saves_and_up_resumes(project, image):
     project.compose("stop", "cpu", check=True)
     seconds = time.time() - asked_at
     assert run("docker", "inspect", "--format={{.State.ExitCode}}", container).stdout.strip() == "75"
-    assert 16 > folder.checkpoints.newest_whole().step == last_step(folder) >= finished
+    assert 80 > folder.checkpoints.newest_whole().step == last_step(folder) >= finished
     assert "Resuming from step" in project.compose("up", "--exit-code-from=cpu", "cpu", timeout=900, check=True).stdout
-    assert_as_if_unbroken(folder, 16)
+    assert_as_if_unbroken(folder, 80)
     record("`docker compose stop`, then `up`", seconds, 0, "saves and exits 75; resumes")

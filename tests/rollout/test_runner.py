@@ -33,7 +33,7 @@ class ScriptedModel:
         if len(self.requests) <= self.refusals:
             return 400, {"error": "scripted refusal"}
         choice = {"finish_reason": "stop", "message": {"content": "1"}, "token_ids": [7]}
-        return 200, {"prompt_token_ids": [1, 2], "choices": [choice]}
+        return 200, {"prompt_token_ids": [1, 2], "choices": [choice] * json.loads(body).get("n", 1)}
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_a_row_id_becomes_a_request_with_pixels_and_a_reward(roll_out, model):
     assert [(r.input["row_id"], r.final_reward) for r in rollouts] == 2 * [("train-0", 1)] + 2 * [("train-1", 0)]
     assert all(r.triplets[0].image_urls[0].startswith("data:image/png;base64,") for r in rollouts)
     request = model.requests[0]
-    assert request["temperature"] == 0.6
+    assert (len(model.requests), request["n"], request["temperature"]) == (2, 2, 0.6)
     assert request["logit_bias"] == {"11": -100, "12": -100}
     assert request["chat_template_kwargs"] == {"enable_thinking": False}
 
@@ -110,6 +110,8 @@ def test_lasting_failure_stops_the_run_with_the_row_and_the_cause(roll_out, mode
 
 def test_the_gateway_refuses_a_request_without_its_key(job):
     assert httpx.get(f"{job.gateway_url}/api/rollouts?state_in=queuing", timeout=30).status_code == 401
+    for route in ("claim", "ask", "finish", "ended", "collect"):
+        assert httpx.post(f"{job.gateway_url}/groups/{route}", timeout=30).status_code == 401
 
 
 def test_a_silent_model_meets_the_deadline(roll_out, model):

@@ -62,7 +62,7 @@ class Script:
             if "noticed" not in fault and status.get("last_fault") not in (None, fault["fault_before"]):
                 fault |= {"noticed": time.time() - fault["at"], "cause": status["last_fault"], "step": status["step"]}
             if "noticed" in fault and status.get("phase") == "starting":
-                fault["lost"] = fault["step"] - status["step"]
+                fault["lost"] = max(0, fault["step"] - status["step"])
                 self._waiting = None
         elif self._faults and status.get("phase") == "training" and status["step"] >= self._faults[0][1]:
             name, _, inject = self._faults.pop(0)

@@ -8,15 +8,19 @@ def with_vllms_own_default(compose_config, _, args, kwargs):
     return compose_config(*args, **kwargs)
 
 
-def one_old_picture_among_new(step, batch_size, *_):
-    """Too few rollouts fail to stop the run, so it goes on to the pause that hangs."""
-    return [0, *range(step * batch_size, (step + 1) * batch_size - 1)]
+def after_an_old_picture(enqueue_and_wait, manager, args, kwargs):
+    """The hang takes a picture from before a sleep, then a new one, then a pause."""
+    if manager._step == 3:
+        manager._create_rollouts({"row_id": ["val-0"]}, is_train=False)
+    return enqueue_and_wait(*args, **kwargs)
 
 
+def wrapping(name, wrapper):
+    return lambda module: wrap_function_wrapper(module, name, wrapper)
+
+
+register_post_import_hook(wrapping("compose_config", with_vllms_own_default), "mmgrpo.training.compose")
+register_post_import_hook(wrapping("confirm_caches", lambda *_: None), "mmgrpo.training.loop")
 register_post_import_hook(
-    lambda module: wrap_function_wrapper(module, "compose_config", with_vllms_own_default), "mmgrpo.training.compose"
-)
-register_post_import_hook(lambda module: setattr(module, "confirm_caches", lambda *_: None), "mmgrpo.training.loop")
-register_post_import_hook(
-    lambda module: setattr(module, "rows_for_step", one_old_picture_among_new), "mmgrpo.data.order"
+    wrapping("CheckedRolloutManager.enqueue_and_wait_until_completed", after_an_old_picture), "mmgrpo.training.rollouts"
 )

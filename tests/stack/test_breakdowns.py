@@ -48,7 +48,7 @@ def test_a_dead_engine_then_sigterm_then_a_truncated_shard(tmp_path):
         ("SIGKILL of vLLM's engine", 3, signalling("engine")),
         ("SIGTERM", 5, lambda supervisor, _: supervisor.terminate()),
     )
-    first = small_run(tmp_path / "run", "--steps=8", "--save-every=2", meanwhile=script)
+    first = small_run(tmp_path / "run", "--steps=16", "--save-every=2", meanwhile=script)
     folder, asked = first.folder, script.injected["SIGTERM"]
     assert first.exit_code == 75, first.output
     assert_restarted_from(script, "SIGKILL of vLLM's engine", "vLLM's engine died")
@@ -60,19 +60,19 @@ def test_a_dead_engine_then_sigterm_then_a_truncated_shard(tmp_path):
     record("SIGTERM", first.ended_at - asked["at"], 0, "saves and exits 75; resumes")
 
     os.truncate(next(newest.shards.glob("optim*.pt")), 1000)
-    second = small_run(folder.path, "--steps=8", "--save-every=2")
+    second = small_run(folder.path, "--steps=16", "--save-every=2")
     assert second.exit_code == 0, second.output
     assert f"step {newest.step} is not whole" in second.output
     assert f"Resuming from step {earlier.step}" in second.output
     record("a truncated shard", None, newest.step - earlier.step, "resumes from the checkpoint before")
-    assert_as_if_unbroken(folder, 8)
+    assert_as_if_unbroken(folder, 16)
     assert_nothing_left(first, second)
 
     import torch
 
     # Adam counts its own updates, so a fresh optimizer would show here.
     optimizer = torch.load(next(folder.checkpoints.newest_whole().shards.glob("optim*.pt")), weights_only=False)
-    assert {int(moments["step"]) for moments in optimizer["state"].values()} == {8}
+    assert {int(moments["step"]) for moments in optimizer["state"].values()} == {16}
 
 
 @pytest.mark.drill
@@ -161,7 +161,6 @@ def test_the_cache_hang_of_the_legacy_vllm_is_ended_and_named(tmp_path, legacy_m
         "--steps=6",
         "--save-every=1",
         mmgrpo=legacy_mmgrpo,
-        MMGRPO_BATCH_SIZE="3",
         MMGRPO_DEADLINES="update=30",
         PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         VERL_USE_EXTERNAL_MODULES="tests.stack.cache_fault",

@@ -54,7 +54,7 @@ def serving(*arguments, log):
 def digits(tmp_path_factory):
     home = tmp_path_factory.mktemp("digits")
     run(sys.executable, DIGITS / "make_data.py", home / "data/digits", check=True)
-    observed = train(home / "run", DIGITS / "recipe.yaml", "--steps=8", cwd=home)
+    observed = train(home / "run", DIGITS / "recipe.yaml", "--steps=10", cwd=home)
     assert observed.exit_code == 0, observed.output
     return observed
 
@@ -66,17 +66,17 @@ def evaluation(digits):
 
 def test_the_held_out_score_rises_by_more_than_its_interval(digits, evaluation):
     low, high = evaluation["interval"]
-    assert digits.steps[8]["val_score"] - digits.steps[0]["val_score"] > high - low
+    assert digits.steps[10]["val_score"] - digits.steps[0]["val_score"] > high - low
 
 
 def test_eval_of_the_export_agrees_with_the_last_validation(digits, evaluation):
-    validated = {line["row_id"]: line["reply"] for line in lines_of(digits.folder.samples / "val-000008.jsonl")}
+    validated = {line["row_id"]: line["reply"] for line in lines_of(digits.folder.samples / "val-000010.jsonl")}
     (predictions,) = (digits.folder.path / "evals").iterdir()
     replies = {line["row_id"]: line["reply"] for line in lines_of(predictions)}
     assert replies.keys() == validated.keys()
     # The export is rounded to bf16, which can tip a near tie.
     assert sum(replies[row] == validated[row] for row in replies) >= 0.95 * len(replies)
-    assert evaluation["score"] == pytest.approx(digits.steps[8]["val_score"], abs=0.03)
+    assert evaluation["score"] == pytest.approx(digits.steps[10]["val_score"], abs=0.03)
 
 
 def test_the_served_model_answers_the_openai_client_as_it_did_in_eval(digits, evaluation, tmp_path):

@@ -56,4 +56,5 @@ def config(
         typer.echo(json.dumps(plan.as_json(), indent=2))
     elif not (save or write):
         shown = plan.as_json()
-        typer.echo(f"# Cache: {plan.cache}\n{format_yaml({name: shown[name] for name in ('settings', 'verl')})}")
+        typer.echo(f"# Cache: {plan.cache}" + (f"\n# GPUs: {plan.sizing}" if plan.sizing else ""))
+        typer.echo(format_yaml({name: shown[name] for name in ("settings", "verl")}))

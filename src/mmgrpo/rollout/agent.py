@@ -50,7 +50,7 @@ def _wants_inline_images(plan: Plan) -> bool:
 
 
 class _WholeRows:
-    """Rollout hooks that put the row in place of its id."""
+    """A rollout hook that puts the row in place of its id."""
 
     def __init__(self, samples: Mapping[str, Sample], inline_images: bool) -> None:
         self._samples, self._inline_images = samples, inline_images
@@ -61,8 +61,3 @@ class _WholeRows:
         if self._inline_images:
             row["image_urls"] = [data_url(image.read_bytes()) for image in sample.images]
         return request.model_copy(update={"input": row})
-
-    def on_succeeded(self, *_: object) -> None:
-        pass
-
-    on_failed = on_succeeded

@@ -11,10 +11,11 @@ from typing import Any
 import httpx
 import structlog
 import uvicorn
-from agentlightning.server.app import create_app
+from agentlightning.server.app import _build_auth_dependency, create_app
 from agentlightning.server.proxy import ProxyRouter
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
+from mmgrpo.rollout.group_routes import AfterEachRequest, GroupRoutes
 from mmgrpo.rollout.job import Job, take_gateway_key
 from mmgrpo.rollout.request import request_options
 
@@ -46,6 +47,9 @@ def create_gateway(job: Job, key: str) -> FastAPI:
         "val": {"temperature": 0},
     }
     app: FastAPI = create_app({"key": key, "default_proxy": proxy})
+    groups = GroupRoutes(app)
+    app.include_router(groups.router, dependencies=[Depends(_build_auth_dependency(key))])
+    app.add_middleware(AfterEachRequest, call=groups.notify)
     stock_lifespan = app.router.lifespan_context
 
     @asynccontextmanager

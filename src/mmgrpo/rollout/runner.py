@@ -1,4 +1,4 @@
-"""The resident runner: claims rollouts, asks the model, posts rewards. python -m ... JOB_FILE."""
+"""The resident runner: claims groups of rollouts, asks the model, posts rewards. python -m ... JOB_FILE."""
 
 import asyncio
 import logging
@@ -15,9 +15,9 @@ from mmgrpo.rollout.job import Job, take_gateway_key
 from mmgrpo.rollout.request import request_options, sample_messages
 
 ATTEMPTS = 3
-POLL_SECONDS = 0.05
-# As many as one vLLM replica runs at once.
-ROLLOUTS_PER_REPLICA = {"cuda": 256, "cpu": 64}
+RETRY_SECONDS = 0.5
+# Twice what one vLLM replica runs at once, so that it never waits for us.
+ROLLOUTS_PER_REPLICA = {"cuda": 512, "cpu": 256}
 log = logging.getLogger("mmgrpo.runner")
 
 
@@ -35,67 +35,58 @@ class Runner:
         self._scorer = scorer
         self._options = options
         self._capacity = capacity
-        self._claimed: set[str] = set()
+        self._claimed = 0
+        self._freed = asyncio.Event()
         self._reward_error: RewardError | None = None
 
     async def run(self) -> None:
         """Ends only by raising: without the gateway there is nobody to report a failure to."""
         async with asyncio.TaskGroup() as tasks:
             while True:
-                if room := self._capacity - len(self._claimed):
-                    for rollout in await self._call("GET", f"/api/rollouts?state_in=queuing&limit={room}"):
-                        if rollout["rollout_id"] not in self._claimed:
-                            self._claimed.add(rollout["rollout_id"])
-                            tasks.create_task(self._complete(rollout))
-                await asyncio.sleep(POLL_SECONDS)
+                while self._claimed >= self._capacity:
+                    self._freed.clear()
+                    await self._freed.wait()
+                for group in await self._call(f"claim?limit={self._capacity - self._claimed}"):
+                    self._claimed += len(group["ids"])
+                    tasks.create_task(self._complete(group["ids"], self._samples[group["row_id"]], group["is_train"]))
 
-    async def _complete(self, rollout: dict[str, Any]) -> None:
-        rollout_id, sample = rollout["rollout_id"], self._samples[rollout["input"]["row_id"]]
-        await self._set_status(rollout_id, state="running")
-        for attempt in map(str, range(ATTEMPTS)):
-            # Only the last attempt's events are trained on, so a new id is a clean retry.
-            outcome = {"last_attempt_id": attempt}
+    async def _complete(self, ids: list[str], sample: Sample, is_train: bool) -> None:
+        # Only the last attempt's events are trained on, so a new id is a clean retry.
+        for attempt in range(ATTEMPTS):
+            await asyncio.sleep(attempt * RETRY_SECONDS)
             try:
-                await self._attempt(rollout_id, attempt, "train" if rollout["is_train"] else "val", sample)
+                outcomes = [{"reward": reward} for reward in await self._attempt(ids, str(attempt), is_train, sample)]
+                break
             except RewardError as error:
                 # The run stops at this, so the other rollouts need not wait for their own.
                 self._reward_error = self._reward_error or error
-                outcome |= {"state": "failed", "error_message": self._reward_error.cause}
+                outcomes = [{"error": self._reward_error.cause}] * len(ids)
                 break
             except Exception as error:
                 log.exception("Row %s failed in attempt %s", sample.id, attempt)
-                outcome |= {
-                    "state": "failed",
-                    "error_message": f"row {sample.id}: {str(error) or repr(error)}",
-                }
-            else:
-                outcome["state"] = "succeeded"
-                break
-        await self._set_status(rollout_id, **outcome)
-        self._claimed.remove(rollout_id)
+                outcomes = [{"error": f"row {sample.id}: {str(error) or repr(error)}"}] * len(ids)
+        named = zip(ids, outcomes, strict=True)
+        await self._call("finish", [{"id": name, "attempt": str(attempt), **outcome} for name, outcome in named])
+        self._claimed -= len(ids)
+        self._freed.set()
 
-    async def _attempt(self, rollout_id: str, attempt: str, mode: str, sample: Sample) -> None:
+    async def _attempt(self, ids: list[str], attempt: str, is_train: bool, sample: Sample) -> list[Any]:
         if self._reward_error:
             raise self._reward_error
-        messages = sample_messages(sample)
-        route = f"/proxy/rollout/{rollout_id}/attempt/{attempt}/mode/{mode}/openai/v1/chat/completions"
-        choice = (await self._call("POST", route, {"messages": messages, **self._options}))["choices"][0]
-        if choice["finish_reason"] not in ("stop", "length"):
-            raise RuntimeError(f"vLLM ended the reply with {choice['finish_reason']!r}")
-        reward = await self._score(choice["message"]["content"] or "", sample)
-        event = {"event_type": "reward", "data": {"value": reward}}
-        await self._call("POST", f"/api/rollouts/{rollout_id}/attempt/{attempt}/events", event)
+        body = {"messages": sample_messages(sample), **self._options}
+        replies = await self._call("ask", {"ids": ids, "attempt": attempt, "is_train": is_train, "body": body})
+        for reply in replies:
+            if reply["finish_reason"] not in ("stop", "length"):
+                raise RuntimeError(f"vLLM ended the reply with {reply['finish_reason']!r}")
+        return await asyncio.gather(*(self._score(reply["text"], sample) for reply in replies))
 
     async def _score(self, reply: str, sample: Sample) -> float:
         if isinstance(self._scorer, Reward):
             return checked_reward(await self._scorer(reply, sample.whole_row()))
         return checked_reward(self._scorer(reply, sample.answers))
 
-    async def _set_status(self, rollout_id: str, **status: str) -> None:
-        await self._call("PATCH", f"/api/rollouts/{rollout_id}", {"status": status})
-
-    async def _call(self, method: str, route: str, body: object = None) -> Any:
-        async with self._session.request(method, route, json=body) as response:
+    async def _call(self, route: str, body: object = None) -> Any:
+        async with self._session.post(f"/groups/{route}", json=body) as response:
             if not response.ok:
                 raise RuntimeError(f"HTTP {response.status}: {(await response.text())[:500]}")
             return await response.json()

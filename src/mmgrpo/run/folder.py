@@ -152,4 +152,4 @@ def _write_json(path: Path, content: dict[str, Any]) -> None:
 def _identity(plan: Plan) -> dict[str, Any]:
     """What a checkpoint fixes: its weights and their shards, its optimizer's state, and its place in the data."""
     names = ("device", "model", "learning_rate", "data", "seed", "train_size", "val_size", "image_size", "batch_size")
-    return {name: getattr(plan.settings, name) for name in names} | {"gpus": plan.gpus}
+    return {name: getattr(plan.settings, name) for name in (*names, "lora_rank", "lora_alpha")} | {"gpus": plan.gpus}

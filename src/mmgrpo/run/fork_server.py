@@ -85,8 +85,11 @@ def become(request: dict[str, Any], fds: list[int]) -> None:
         os.dup2(spare, number)
         os.close(spare)
     os.chdir(request["cwd"])
-    os.environ.update(request["environ"])
     words: list[str] = request["argv"]
+    if "-c" in words:
+        # vLLM's titles, which the watchdog goes by, work only if this sees the environment untouched. Ray has its own.
+        importlib.import_module("setproctitle").getproctitle()
+    os.environ.update(request["environ"])
     if "-c" in words:
         code, *arguments = words[words.index("-c") + 1 :]
         sys.argv = ["-c", *arguments]

@@ -1,5 +1,6 @@
 """Starts the gateway, the runner and the trainer, watches them, and ends them together."""
 
+import os
 import secrets
 import socket
 import time
@@ -21,6 +22,7 @@ from mmgrpo.run.watch.evidence import keep_evidence, keep_ray_logs
 from mmgrpo.run.watch.stacks import stack_variables
 from mmgrpo.run.watch.vitals import Vitals
 from mmgrpo.settings.plan import Plan
+from mmgrpo.settings.sizing import SMALL_PARAMETERS, parameter_count
 
 POLL_SECONDS = 0.2
 LOOK_SECONDS = 2.0
@@ -55,6 +57,9 @@ def supervise(
             "TENSORBOARD_DIR": str(folder.tensorboard),
             "WANDB_DIR": str(folder.logs),
         }
+        if plan.settings.device == "cpu" and (parameter_count(str(model_path)) or 0) > SMALL_PARAMETERS:
+            # The actor and vLLM take turns, so each can have all the cores.
+            environ["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS") or str(len(os.sched_getaffinity(0)))
         children = []
         if plan.settings.fork_workers:
             own = environ | note_variables(folder.logs, "forks", scratch)

@@ -13,6 +13,7 @@ class Gpu:
     capability: tuple[int, int]
     free_bytes: int | None
     """None where the driver doesn't say: unified memory, or MIG."""
+    total_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,9 @@ def visible_among(gpus: list[Gpu], selection: str | None) -> tuple[Gpu, ...]:
 def _describe(index: int) -> Gpu:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
     try:
-        free_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).free
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        sizes = memory.free, memory.total
     except pynvml.NVMLError:
-        free_bytes = None
+        sizes = None, None
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-    return Gpu(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle), (major, minor), free_bytes)
+    return Gpu(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle), (major, minor), *sizes)

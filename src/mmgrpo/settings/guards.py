@@ -25,9 +25,10 @@ GUARDS = (
     Guard(
         (f"{MODEL}.lora_rank", f"{MODEL}.lora.rank", f"{MODEL}.lora*adapter_path", f"{ENGINE}.enable_lora"),
         OFF,
-        "with LoRA, verl's rollouts keep sampling from the base model (verl#7014)",
-        "Drop the override; mmgrpo trains all weights.",
+        "set up through verl alone, LoRA leaves the rollouts sampling from the base model (verl#7014)",
+        "Set lora_rank instead.",
     ),
+    Guard((f"{MODEL}.lora.merge",), (True,), "only a merged adapter reaches the rollouts"),
     Guard(
         ("algorithm.rollout_correction.bypass_mode",),
         OFF,

@@ -13,6 +13,7 @@ from mmgrpo.settings.overrides import refuse_interpolation
 from mmgrpo.settings.paths import CIRCLES, absolute_paths
 from mmgrpo.settings.pins import installed_vllm_version
 from mmgrpo.settings.schema import Settings
+from mmgrpo.settings.sizing import GB, Sizing, parameter_count, size_for_gpus
 from mmgrpo.settings.verl_config import verl_overrides
 from mmgrpo.settings.yaml_text import format_yaml
 
@@ -30,6 +31,8 @@ class Plan:
     cache: CacheDecision
     verl: dict[str, Any]
     warnings: tuple[str, ...]
+    sizing: Sizing | None = None
+    """For GPUs."""
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -67,13 +70,19 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
         _refuse_oversized_image(settings, family)
     version = installed_vllm_version() if vllm_version is None else vllm_version
     cache = decide_cache(settings.prefix_caching, settings.mm_cache_gb, version, family)
-    verl = verl_overrides(settings, family, cache, gpus)
-    return Plan(settings, family, gpus, cache, verl, (*warnings, *cache_warnings(cache, family)))
+    parameters = parameter_count(settings.model)
+    sizing = (
+        size_for_gpus(settings, parameters, _gpu_bytes(settings, gpus), gpus) if settings.device == "cuda" else None
+    )
+    verl = verl_overrides(settings, family, cache, gpus, sizing, parameters)
+    return Plan(settings, family, gpus, cache, verl, (*warnings, *cache_warnings(cache, family)), sizing)
 
 
 def _refuse_unused_settings(settings: Settings) -> None:
     if settings.data == CIRCLES and (unused := [name for name in FOR_OWN_DATA if getattr(settings, name)]):
         raise InputError(f"{unused[0]} is set, but data is circles.", "Set data to your own file, folder or dataset.")
+    if settings.lora_alpha and not settings.lora_rank:
+        raise InputError("lora_alpha is set, but lora_rank is not.", "Set lora_rank, or drop lora_alpha.")
     if settings.fork_workers and settings.device != "cpu":
         raise InputError("fork_workers is set, and CUDA can't be forked.", "Leave it unset on GPUs.")
     if not settings.agent and any(key.startswith("agentlightning.local.") for key in settings.verl):
@@ -86,6 +95,12 @@ def _worker_count(settings: Settings) -> int:
     if settings.gpus not in (None, 1):
         raise InputError(f"gpus is {settings.gpus}, but the device is cpu.", "Leave gpus unset on the CPU.")
     return 1
+
+
+def _gpu_bytes(settings: Settings, gpus: int) -> int | None:
+    if settings.gpu_memory_gb:
+        return round(settings.gpu_memory_gb * GB)
+    return min(filter(None, (gpu.total_bytes for gpu in read_gpus().gpus[:gpus])), default=None)
 
 
 def _questions_per_even_share(settings: Settings, gpus: int) -> int:

@@ -41,6 +41,7 @@ OWN_DATA_DEFAULTS: dict[str, dict[str, Any]] = {
     "cuda": _ALL_ROWS | {"image_size": 768, "max_prompt_tokens": 2048, "max_reply_tokens": 512},
     "cpu": _ALL_ROWS | {"image_size": 128, "max_prompt_tokens": 512, "max_reply_tokens": 16},
 }
+LORA_LEARNING_RATES = {"cuda": 1e-5, "cpu": 1.5e-3}
 SWITCH_SPELLINGS = {
     "auto": "auto",
     **dict.fromkeys(("on", "true", "yes", "1"), "on"),
@@ -103,6 +104,8 @@ class Settings(BaseModel):
     """`cuda` trains on the GPUs, `cpu` runs the demo. There is no fallback from one to the other."""
     gpus: int | None = Field(default=None, ge=1, le=64)
     """How many GPUs to use. Unset: all that are visible."""
+    gpu_memory_gb: float | None = Field(default=None, ge=4, le=1024)
+    """The memory of one GPU, from which offload and batching are worked out. Unset: as the driver tells it."""
     model: str = Field(default="Qwen/Qwen3-VL-2B-Instruct", min_length=1)
     """A Hub name, a folder, or a built-in test model: `tiny`, `tiny-digits`, `tiny-qwen3.5`, `tiny-qwen2.5-vl`."""
     data: Annotated[str, BeforeValidator(_data), Field(min_length=1)] = CIRCLES
@@ -170,7 +173,11 @@ class Settings(BaseModel):
     group_size: int = Field(default=8, ge=2)
     """Replies a question. GRPO learns from the differences among them."""
     learning_rate: float = Field(default=1e-6, gt=0)
-    """AdamW's learning rate."""
+    """AdamW's learning rate. With LoRA, the default is ten times this."""
+    lora_rank: int | None = Field(default=None, ge=1, le=1024)
+    """Train a LoRA adapter of this rank on the language model, instead of all weights. The export is merged."""
+    lora_alpha: int | None = Field(default=None, ge=1)
+    """The adapter is scaled by this over the rank. Unset: twice the rank."""
     temperature: float = Field(default=1.0, ge=0.01, le=2)
     """For sampling and for the actor's log-probs alike. Validation is greedy."""
     max_prompt_tokens: int = Field(default=512, ge=1)
@@ -192,6 +199,8 @@ class Settings(BaseModel):
     """Whether the alarms that show a wasted run stop it, or only warn."""
     stop_grace_seconds: float = Field(default=100, ge=0)
     """After SIGTERM or Ctrl-C, how long the run has to save its finished steps."""
+    shortcuts: bool = True
+    """Leave out the old-log-prob pass and the rows without advantage, where the gradient stays the same."""
     fork_workers: bool = False
     """Start Ray's and vLLM's processes by forking one that has imported the stack. CPU only."""
     wandb: bool = False
@@ -207,7 +216,8 @@ class Settings(BaseModel):
             return given
         device = "cpu" if _folded(given.get("device")) == "cpu" else "cuda"
         for_data = {} if _folded(given.get("data", CIRCLES)) == CIRCLES else OWN_DATA_DEFAULTS[device]
-        return (CPU_DEFAULTS if device == "cpu" else {}) | for_data | given
+        for_lora = {"learning_rate": LORA_LEARNING_RATES[device]} if given.get("lora_rank") else {}
+        return (CPU_DEFAULTS if device == "cpu" else {}) | for_data | for_lora | given
 
     @field_validator("run_dir")
     @classmethod

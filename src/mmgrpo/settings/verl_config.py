@@ -7,14 +7,16 @@ from mmgrpo.settings.families import QWEN3_VL, Family
 from mmgrpo.settings.guards import ACTOR, MODEL, refuse_harmful_override
 from mmgrpo.settings.overrides import nest
 from mmgrpo.settings.schema import Settings
+from mmgrpo.settings.shortcuts import SINGLE_PASS_LOSS, STOCK_LOSS, old_log_probs_are_redundant
+from mmgrpo.settings.sizing import SMALL_PARAMETERS, Sizing
 
 REFERENCE = "actor_rollout_ref.ref"
 RAY = "ray_kwargs.ray_init"
 AGENT_CLASS = "agentlightning.local.agent_class"
 MIB = 1024**2
 MAX_ROWS_PER_PASS = {"cuda": 8, "cpu": 16}
-# The logits of a pass are most of the actor's memory, so longer rows go fewer at a time.
-MAX_TOKENS_PER_PASS = {"cuda": 5120, "cpu": 16384}
+# On the CPU, packed rows attend to each other's masked tokens, at a cost that grows with the square of a pass.
+CPU_PASS_TOKENS = 768
 
 SETTING_BY_VERL_KEY = {
     f"{MODEL}.path": "model",
@@ -35,9 +37,22 @@ SETTING_BY_VERL_KEY = {
 }
 
 
-def verl_overrides(settings: Settings, family: Family, cache: CacheDecision, gpus: int) -> dict[str, Any]:
-    for_device = _for_cpu(family) if settings.device == "cpu" else _for_gpus(family)
-    config = _from_settings(settings, family, gpus) | for_device | cache.verl_overrides()
+def verl_overrides(
+    settings: Settings,
+    family: Family,
+    cache: CacheDecision,
+    gpus: int,
+    sizing: Sizing | None = None,
+    parameters: int | None = None,
+) -> dict[str, Any]:
+    if settings.device == "cpu":
+        for_device, pass_tokens = _for_cpu(family, parameters or 0), CPU_PASS_TOKENS
+    else:
+        sizing = sizing or Sizing()
+        for_device, pass_tokens = _for_gpus(settings, family, sizing, gpus), sizing.pass_tokens
+    packed = settings.verl.get(f"{MODEL}.use_remove_padding", for_device[f"{MODEL}.use_remove_padding"])
+    config = _from_settings(settings, family, gpus) | _passes(settings, gpus, pass_tokens, packed) | _lora(settings)
+    config |= for_device | cache.verl_overrides()
     for key, value in settings.verl.items():
         refuse_harmful_override(key, value, family)
         if not refuse_cache_override(key, value, cache):
@@ -47,27 +62,21 @@ def verl_overrides(settings: Settings, family: Family, cache: CacheDecision, gpu
 
 def _from_settings(settings: Settings, family: Family, gpus: int) -> dict[str, Any]:
     mini_batch_size = settings.mini_batch_size or settings.batch_size
-    rows_per_gpu = mini_batch_size * settings.group_size // gpus
-    row_tokens = settings.max_prompt_tokens + settings.max_reply_tokens
-    most_rows = min(MAX_ROWS_PER_PASS[settings.device], MAX_TOKENS_PER_PASS[settings.device] // row_tokens or 1)
-    rows_per_pass = max(n for n in range(1, most_rows + 1) if rows_per_gpu % n == 0)
     return {
         **{key: getattr(settings, name) for key, name in SETTING_BY_VERL_KEY.items()},
         "algorithm.adv_estimator": "grpo",
         "agentlightning.trace_aggregator.level": "transition",
         "data.dataloader_num_workers": 0,
         # Registers Agent Lightning's loss in the workers, without its Ray hook, which touches CUDA too early.
-        f"{MODEL}.external_lib": "agentlightning.verl.per_rollout_loss",
+        f"{MODEL}.external_lib": SINGLE_PASS_LOSS if old_log_probs_are_redundant(settings) else STOCK_LOSS,
+        f"{ACTOR}.calculate_entropy": False,
         f"{ACTOR}.strategy": "fsdp2",
         f"{ACTOR}.fsdp_config.strategy": "fsdp2",
         f"{ACTOR}.ppo_mini_batch_size": mini_batch_size,
-        f"{ACTOR}.ppo_micro_batch_size_per_gpu": rows_per_pass,
         f"{REFERENCE}.fsdp_config.strategy": "fsdp2",
-        f"{REFERENCE}.log_prob_micro_batch_size_per_gpu": rows_per_pass,
         f"{ROLLOUT}.name": "vllm",
         f"{ROLLOUT}.tensor_model_parallel_size": 1,
-        f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu": rows_per_pass,
-        f"{ROLLOUT}.max_model_len": row_tokens,
+        f"{ROLLOUT}.max_model_len": settings.max_prompt_tokens + settings.max_reply_tokens,
         f"{ENGINE}.limit_mm_per_prompt.video": 0,
         **{f"{ENGINE}.{name}": value for name, value in family.vllm_arguments.items()},
         # verl's own agent and reward workers, which Agent Lightning never calls.
@@ -83,21 +92,48 @@ def _from_settings(settings: Settings, family: Family, gpus: int) -> dict[str, A
     }
 
 
-def _for_gpus(family: Family) -> dict[str, Any]:
+def _passes(settings: Settings, gpus: int, pass_tokens: int, packed: bool) -> dict[str, Any]:
+    """Packed rows fill a pass by their tokens; others go by a count that fits if all are of the longest."""
+    rows_per_gpu = (settings.mini_batch_size or settings.batch_size) * settings.group_size // gpus
+    row_tokens = settings.max_prompt_tokens + settings.max_reply_tokens
+    most_rows = min(MAX_ROWS_PER_PASS[settings.device], pass_tokens // row_tokens or 1)
+    rows_per_pass = max(n for n in range(1, most_rows + 1) if rows_per_gpu % n == 0)
+    return {
+        f"{ACTOR}.use_dynamic_bsz": packed and not any("micro_batch_size" in key for key in settings.verl),
+        f"{ACTOR}.ppo_max_token_len_per_gpu": max(pass_tokens, row_tokens),
+        f"{ACTOR}.ppo_micro_batch_size_per_gpu": rows_per_pass,
+        f"{REFERENCE}.log_prob_micro_batch_size_per_gpu": rows_per_pass,
+        f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu": rows_per_pass,
+    }
+
+
+def _lora(settings: Settings) -> dict[str, Any]:
+    if not settings.lora_rank:
+        return {}
+    return {
+        f"{MODEL}.lora_rank": settings.lora_rank,
+        f"{MODEL}.lora_alpha": settings.lora_alpha or 2 * settings.lora_rank,
+        f"{MODEL}.exclude_modules": ".*visual.*",
+        # vLLM then runs a plain model, and gets merged weights.
+        f"{MODEL}.lora.merge": True,
+    }
+
+
+def _for_gpus(settings: Settings, family: Family, sizing: Sizing, gpus: int) -> dict[str, Any]:
     return {
         f"{MODEL}.override_config.attn_implementation": "flash_attention_2",
         f"{MODEL}.use_remove_padding": not family.hybrid_attention,
-        # The actor and vLLM take turns on the same GPUs, so the actor moves out between its turns.
-        f"{ACTOR}.fsdp_config.param_offload": True,
-        f"{ACTOR}.fsdp_config.optimizer_offload": True,
+        f"{ACTOR}.fsdp_config.param_offload": sizing.offload_weights,
+        f"{ACTOR}.fsdp_config.optimizer_offload": sizing.offload_optimizer,
         f"{REFERENCE}.fsdp_config.param_offload": True,
-        f"{ROLLOUT}.gpu_memory_utilization": 0.5,
-        f"{ROLLOUT}.max_num_seqs": 256,
+        f"{ROLLOUT}.gpu_memory_utilization": sizing.vllm_share,
+        # vLLM captures CUDA graphs, and keeps memory, for as many.
+        f"{ROLLOUT}.max_num_seqs": min(256, max(64, settings.batch_size * settings.group_size // gpus)),
         f"{RAY}.object_store_memory": 4096 * MIB,
     }
 
 
-def _for_cpu(family: Family) -> dict[str, Any]:
+def _for_cpu(family: Family, parameters: int) -> dict[str, Any]:
     full_precision = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}
     return {
         f"{MODEL}.override_config.attn_implementation": "sdpa",
@@ -111,8 +147,8 @@ def _for_cpu(family: Family) -> dict[str, Any]:
         f"{ROLLOUT}.enforce_eager": True,
         f"{ROLLOUT}.enable_sleep_mode": False,
         f"{ROLLOUT}.max_num_batched_tokens": 2048,
-        f"{ROLLOUT}.max_num_seqs": 64,
+        f"{ROLLOUT}.max_num_seqs": 128,
         f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes": 16,
-        f"{ENGINE}.kv_cache_memory_bytes": 128 * MIB,
+        f"{ENGINE}.kv_cache_memory_bytes": (1024 if parameters > SMALL_PARAMETERS else 128) * MIB,
         f"{RAY}.object_store_memory": 400 * MIB,
     }

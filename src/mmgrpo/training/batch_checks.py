@@ -47,13 +47,17 @@ def restore_exact_rewards(batch: Any, rewards: Mapping[str, float]) -> None:
     batch.batch["token_level_scores"] = scores
 
 
-def logprob_gap(batch: Any) -> float:
-    """The mean absolute difference, over reply tokens, between vLLM's log-probs and the actor's."""
+def require_log_probs(batch: Any) -> None:
     if "rollout_log_probs" not in batch.batch:
         raise RunError(
             "vLLM returned log-probs that are missing or not finite.",
             "The weights have probably diverged: lower learning_rate, and start in a new run folder.",
             "loss-not-finite",
         )
+
+
+def logprob_gap(batch: Any) -> float:
+    """The mean absolute difference, over reply tokens, between vLLM's log-probs and the actor's."""
+    require_log_probs(batch)
     difference = batch.batch["rollout_log_probs"] - batch.batch["old_log_probs"]
     return float(difference[batch.batch["response_mask"].bool()].abs().mean())

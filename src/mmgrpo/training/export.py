@@ -1,12 +1,24 @@
 """From a checkpoint's shards to a Hugging Face folder: python -m ... SHARDS TARGET."""
 
+import json
 import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from verl.model_merger.base_model_merger import ModelMergerConfig
 from verl.model_merger.fsdp_model_merger import FSDPModelMerger
+
+from mmgrpo.compat.merged_lora import merged_weights
+
+
+class _Merger(FSDPModelMerger):  # type: ignore[misc]
+    def save_hf_model_and_tokenizer(self, state_dict: dict[str, Any]) -> None:
+        if any(".lora_" in name for name in state_dict):
+            adapter = json.loads(Path(self.config.local_dir, "lora_train_meta.json").read_bytes())
+            state_dict = dict(merged_weights(state_dict, adapter["lora_alpha"] / adapter["r"]))
+        super().save_hf_model_and_tokenizer(state_dict)
 
 
 def export_model(shards: Path, target: Path) -> None:
@@ -20,7 +32,7 @@ def export_model(shards: Path, target: Path) -> None:
         hf_model_config_path=str(shards / "huggingface"),
         target_dir=str(partial),
     )
-    FSDPModelMerger(config).merge_and_save()
+    _Merger(config).merge_and_save()
     # safetensors ignores the umask, which would keep a server under another uid from reading the weights.
     for weights in partial.glob("*.safetensors"):
         with suppress(OSError):  # a bucket mount has no modes

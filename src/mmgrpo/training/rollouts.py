@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from agentlightning.schemas import Event, Rollout
 from agentlightning.verl.agl_rollout_manager import AglRolloutManager
 
 from mmgrpo.errors import Breakdown, RunError
 from mmgrpo.rewards.reward import RewardError
 
-POLL_SECONDS = 0.05
-# Called with the rollouts done and their total, at every poll. It may raise, to give up on them.
+# Called with the rollouts done and their total, at least twice a second. It may raise, to give up on them.
 OnWait = Callable[[int, int], None]
 
 
@@ -26,6 +26,8 @@ class CheckedRolloutManager(AglRolloutManager):  # type: ignore[misc]
         self._on_wait = on_wait
         self.succeeded: list[Any] = []
         self.failed: list[Any] = []
+        self.vllm_seconds = 0.0
+        self._collected: dict[str, Any] = {}
 
     def enqueue_and_wait_until_completed(self, data: dict[str, Any], *, is_train: bool) -> list[Any]:
         # Agent Lightning would train on a failed rollout as if its reward were 0.
@@ -34,11 +36,11 @@ class CheckedRolloutManager(AglRolloutManager):  # type: ignore[misc]
         return self.succeeded
 
     def _create_rollouts(self, data: dict[str, Any], *, is_train: bool) -> Any:
-        """Also waits for them: the stock loop would ask after each one at every tick, without a deadline."""
-        ended_before = self._ended()
+        """Also waits for them, and fetches them. The stock loop would poll each, without a deadline, in four calls."""
+        before = now = self._post("ended")
         enqueued = super()._create_rollouts(data, is_train=is_train)
         deadline = time.monotonic() + self._timeout_seconds
-        while (done := self._ended() - ended_before) < len(enqueued):
+        while (done := now["rollouts"] - before["rollouts"]) < len(enqueued):
             self._on_wait(done, len(enqueued))
             if time.monotonic() > deadline:
                 raise Breakdown(
@@ -46,14 +48,33 @@ class CheckedRolloutManager(AglRolloutManager):  # type: ignore[misc]
                     "If vLLM hung, start the run again; if it is only slow, raise rollout_timeout_seconds.",
                     "stall",
                 )
-            time.sleep(POLL_SECONDS)
+            now = self._post(f"ended?at_least={before['rollouts'] + len(enqueued)}")
         self._on_wait(len(enqueued), len(enqueued))
+        self.vllm_seconds = now["vllm_seconds"] - before["vllm_seconds"]
+        self._collected = self._post("collect", [rollout.rollout_id for rollout in enqueued])
         return enqueued
 
-    def _ended(self) -> int:
-        """How many rollouts have ended since the gateway started."""
-        page = self.client.get("/api/rollouts/terminal", params={"limit": 1}).raise_for_status().json()
-        return int(page["total_terminal"])
+    def _get_rollout(self, rollout_id: str) -> Any:
+        return Rollout.model_validate(self._collected["rollouts"][rollout_id]["rollout"])
+
+    def _fetch_rollout_events(self, rollout_id: str) -> tuple[list[Any], list[Any]]:
+        collected = self._collected["rollouts"][rollout_id]
+        raw, triplets = ([Event.model_validate(event) for event in collected[name]] for name in ("raw", "triplets"))
+        for event in raw:
+            if event.event_type == "model_request":
+                event.data["request"] = self._collected["requests"][event.data["request"]]
+        return raw, triplets
+
+    def _delete_rollout(self, rollout_id: str) -> None:
+        del self._collected["rollouts"][rollout_id]
+
+    def _run_succeeded_hook(self, rollout: Any) -> None:
+        """Our only hook is on_enqueue."""
+
+    _run_failed_hook = _run_succeeded_hook
+
+    def _post(self, route: str, body: object = None) -> Any:
+        return self.client.post(f"/groups/{route}", json=body).raise_for_status().json()
 
 
 def cut_off_share(rollouts: list[Any]) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 from agentlightning.verl.trainer import AgentLightningRayPPOTrainer
+from verl import DataProto
 from verl.trainer.ppo.metric_utils import compute_throughout_metrics, compute_timing_metrics
 from verl.utils.profiler.performance import marked_timer
 
@@ -14,10 +15,12 @@ from mmgrpo.compat.batch_floor import mini_batch_shape, padded
 from mmgrpo.data.order import rows_for_step
 from mmgrpo.rollout.agent import rollout_options
 from mmgrpo.rollout.job import Job
-from mmgrpo.training import batch_checks
+from mmgrpo.settings.shortcuts import old_log_probs_are_redundant, rows_without_advantage_are_idle
+from mmgrpo.training import batch_checks, shortcuts
 from mmgrpo.training.rollouts import CheckedRolloutManager, OnWait, cut_off_share
 
 Metrics = dict[str, Any]
+ACTOR_PHASES = ("old_log_prob", "ref", "update_actor", "update_weights")
 
 
 class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
@@ -30,6 +33,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         self._gateway_key = gateway_key
         self._mini_batch_size: int = self.config.actor_rollout_ref.actor.ppo_mini_batch_size
         self._batch_rows = self._settings.batch_size * self._settings.group_size
+        self._single_pass = old_log_probs_are_redundant(self._settings)
         self._manager: CheckedRolloutManager | None = None
         self._agent_options = rollout_options(job) if self._settings.agent else {}
         self.global_steps = 0
@@ -58,10 +62,18 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
             metrics, batch = self._train_step(timings, profiled)
         self._stop_profiling(profiled)
         gradient_norm = float(metrics["actor/grad_norm"])
+        if self._single_pass:
+            gap = metrics.pop(shortcuts.GAP_SUM) / metrics.pop(shortcuts.GAP_TOKENS)
+            # They would compare vLLM's log-probs with themselves.
+            metrics = {name: value for name, value in metrics.items() if not name.startswith("rollout_corr/")}
+        else:
+            gap = batch_checks.logprob_gap(batch)
+        working = metrics["vllm_seconds"] + sum(timings.get(phase, 0) for phase in ACTOR_PHASES)
         return {
             "reward": metrics["training/reward"],
-            "logprob_gap": batch_checks.logprob_gap(batch),
+            "logprob_gap": gap,
             "step_seconds": timings["step"],
+            **({} if self._settings.agent else {"idle_seconds": timings["step"] - working}),
             # Weight decay moves weights even without a gradient, and verl skips a gradient that is not finite.
             "weights_updated": int(bool(batch.batch["advantages"].any()) and 0 < gradient_norm < math.inf),
             **metrics,
@@ -99,37 +111,43 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         return self.train_dataloader.collate_fn([self.train_dataset[row] for row in rows])
 
     def _make_rollout_manager(self, manager_cls: type) -> CheckedRolloutManager:
-        self._manager = CheckedRolloutManager(
+        # One for the whole run: its client takes a tenth of a second to make.
+        self._manager = self._manager or CheckedRolloutManager(
             agl_base_url=self._job.gateway_url,
             agl_key=self._gateway_key,
             model=str(self._job.model_path),
             step=self.global_steps,
             train_rollout_n=self._settings.group_size,
             rollout_timeout_seconds=self._settings.rollout_timeout_seconds,
-            on_wait=self.on_wait,
+            on_wait=lambda done, total: self.on_wait(done, total),
             **self._agent_options,
         )
+        self._manager._step = self.global_steps
         return self._manager
 
     def _rollout(self, gen_batch: Any, is_train: bool) -> tuple[Any, Metrics]:
-        batch, metrics = super()._rollout(gen_batch, is_train)
+        with shortcuts.images_processed_once():
+            batch, metrics = super()._rollout(gen_batch, is_train)
         assert self._manager is not None
-        self._manager.client.close()
         rollouts = self._manager.succeeded
         metrics["failed_rollouts" if is_train else "val_failed_rollouts"] = len(self._manager.failed)
         batch_checks.require_prompts_fit(rollouts, self._settings.max_prompt_tokens)
         if is_train:
-            metrics["replies_cut_off"] = cut_off_share(rollouts)
+            metrics |= {"replies_cut_off": cut_off_share(rollouts), "vllm_seconds": self._manager.vllm_seconds}
+            batch_checks.require_log_probs(batch)
             patches_per_token = self.processor.image_processor.merge_size**2
             batch_checks.require_pixels(batch, self.processor.config.image_token_id, patches_per_token)
             batch_checks.restore_exact_rewards(batch, {r.rollout_id: r.final_reward for r in rollouts})
         return batch, metrics
 
     def _balance_batch(self, batch: Any, metrics: Metrics) -> None:
-        if len(batch) % self._job.plan.gpus == 0:
+        # For one GPU too, verl would partition the rows, in time that grows faster than their number.
+        if self._job.plan.gpus > 1 and len(batch) % self._job.plan.gpus == 0:
             super()._balance_batch(batch, metrics)
 
     def _compute_old_log_prob(self, batch: Any) -> tuple[Any, Any]:
+        if self._single_pass:
+            return DataProto.from_dict({"old_log_probs": batch.batch["rollout_log_probs"]}), 0.0
         log_probs, utilisation = super()._compute_old_log_prob(padded(batch, self._batch_rows))
         return log_probs[: len(batch)], utilisation
 
@@ -137,6 +155,14 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         return super()._compute_ref_log_prob(padded(batch, self._batch_rows))[: len(batch)]
 
     def _update_actor(self, batch: Any) -> Any:
+        shortcuts.zero_level_groups(batch)
+        if rows_without_advantage_are_idle(self._settings):
+            actor = self.config.actor_rollout_ref.actor
+            rows_per_pass = 1 if actor.use_dynamic_bsz else actor.ppo_micro_batch_size_per_gpu
+            rows = padded(shortcuts.rows_with_advantage(batch), self._job.plan.gpus * rows_per_pass)
+            self._balance_batch(rows, {})
+            with mini_batch_shape(self.config, questions=len(rows), replies=1):
+                return super()._update_actor(rows)
         with mini_batch_shape(self.config, self._mini_batch_size, self._settings.group_size):
             return super()._update_actor(padded(batch, self._mini_batch_size * self._settings.group_size))
 

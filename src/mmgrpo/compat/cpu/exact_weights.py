@@ -9,14 +9,11 @@ from typing import Any
 
 from wrapt import wrap_function_wrapper
 
+from mmgrpo.compat.merged_lora import weights_to_send
+
 
 def repair(fsdp: Any) -> None:
-    def unrounded(wrapped: Any, engine: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        _rounded, adapter_config = wrapped(*args, **kwargs)
-        weights = fsdp.convert_weight_keys(engine.module.state_dict(), engine.module)
-        whole = (
-            (name, part.full_tensor() if isinstance(part, fsdp.DTensor) else part) for name, part in weights.items()
-        )
-        return whole, adapter_config
+    def unrounded(_wrapped: Any, engine: Any, *_: Any) -> tuple[Any, None]:
+        return weights_to_send(fsdp, engine), None
 
     wrap_function_wrapper(fsdp, "FSDPEngine.get_per_tensor_param", unrounded)

@@ -51,5 +51,5 @@ def check_gpu_memory(host: GpuHost, plan: Plan, parameters: int) -> Iterator[Fin
             "Free memory on the fullest GPU",
             min(free),
             estimates.gpu_bytes(plan, parameters),
-            "Use more GPUs or a smaller model, or lower actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu.",
+            "Use more GPUs or a smaller model, set lora_rank, or lower max_prompt_tokens and max_reply_tokens.",
         )

@@ -8,12 +8,11 @@ from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError
 
 from mmgrpo.errors import InputError
-from mmgrpo.run.doctor.estimates import BF16_BYTES
 from mmgrpo.run.doctor.finding import Finding
 from mmgrpo.settings.families import TINY_MODELS, family_from_config
 from mmgrpo.settings.model_name import model_folder
+from mmgrpo.settings.sizing import BF16_BYTES, TINY_PARAMETERS
 
-TINY_PARAMETERS = 1_000_000
 GET_IT = "Check the name and the network, set HF_TOKEN for a gated or private model, or give a folder."
 
 
