@@ -32,8 +32,8 @@ ENV PATH=/opt/venv/bin:${PATH} HOME=/cache USER=mmgrpo MMGRPO_DEVICE=cpu
 LABEL org.opencontainers.image.title="mmgrpo (CPU demo)" \
       org.opencontainers.image.licenses="Apache-2.0" \
       mmgrpo.vllm="${VLLM_VERSION}"
-# `train` links its run folder here. Without the link, the container does something else.
-ENV RUN_LINK=/tmp/run
+# `train` links its run folder here; not in /tmp itself, where nobody may follow another user's link.
+ENV RUN_LINK=/tmp/health/run
 HEALTHCHECK --interval=30s --timeout=25s CMD ["sh", "-c", "[ ! -L $RUN_LINK ] || mmgrpo status --health $RUN_LINK"]
 ENTRYPOINT ["entrypoint.sh"]
 CMD ["train"]
@@ -69,7 +69,7 @@ LABEL org.opencontainers.image.title="mmgrpo" \
       mmgrpo.transformers="${TRANSFORMERS_VERSION}" \
       mmgrpo.verl="${VERL_VERSION}" \
       mmgrpo.vllm="${VLLM_VERSION}"
-ENV RUN_LINK=/tmp/run
+ENV RUN_LINK=/tmp/health/run
 HEALTHCHECK --interval=30s --timeout=25s CMD ["sh", "-c", "[ ! -L $RUN_LINK ] || mmgrpo status --health $RUN_LINK"]
 ENTRYPOINT ["entrypoint.sh"]
 CMD ["train"]

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.stack, pytest.mark.timeout(3 * RUN_SECONDS)]
 
 # As many rows as a batch, so that every image returns after every sleep.
 SMALL = ["--train-size=8", "--val-size=20"]
-SECRETS = {"HF_TOKEN": "hf_never_to_be_seen", "WANDB_API_KEY": "wandb_never_to_be_seen"}
+SECRETS = {"HF_TOKEN": "hf_never_to_be_seen", "WANDB_API_KEY": "wandb_never_to_be_seen", "VLLM_API_KEY": "for_serve"}
 
 
 @pytest.fixture(scope="module")

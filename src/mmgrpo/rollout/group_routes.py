@@ -59,22 +59,18 @@ class GroupRoutes:
         proxy, ids = self._state.proxy_router, asked["ids"]
         body = proxy.prepare_body(asked["body"], "train" if asked["is_train"] else "val")
         server = min(store._models[proxy.model_name].values(), key=lambda server: self._in_flight[server.endpoint])
+        answers: list[dict[str, Any]] = []
         with self._counted(server.endpoint, len(ids)):
-            response = await self._state.http_client.post(
-                f"{server.endpoint.rstrip('/')}/chat/completions",
-                content=to_json(body | {"n": len(ids)}),
-                headers={"Content-Type": "application/json"},
-            )
-        if not response.is_success:
-            raise HTTPException(response.status_code, response.text[:500])
-        answer = from_json(response.content)
+            while len(answers) < len(ids):  # once, for a server that heeds n
+                answers += await self._answers(server.endpoint, body | {"n": len(ids) - len(answers)})
         replies = []
-        for rollout_id, choice in zip(ids, answer.pop("choices"), strict=True):
+        for rollout_id, answer in zip(ids, answers, strict=True):
+            (choice,) = answer["choices"]
             record = {
                 "request": body,
-                "response": answer | {"choices": [choice]},
+                "response": answer,
                 "server": {"model": server.model, "endpoint": server.endpoint, "version": server.version},
-                "http_status": response.status_code,
+                "http_status": 200,
                 "status": "ok",
                 "finish_reason": choice["finish_reason"],
             }
@@ -113,6 +109,14 @@ class GroupRoutes:
             collected[rollout_id] = {"rollout": store._rollouts[rollout_id], "raw": raw, "triplets": triplets}
             await rollouts.delete_rollout(rollout_id)
         return _json({"rollouts": collected, "requests": requests})
+
+    async def _answers(self, endpoint: str, body: dict[str, Any]) -> list[dict[str, Any]]:
+        """Each reply, as the answer to a request of its own."""
+        url, headers = f"{endpoint.rstrip('/')}/chat/completions", {"Content-Type": "application/json"}
+        response = await self._state.http_client.post(url, content=to_json(body), headers=headers)
+        if not response.is_success or not (answer := from_json(response.content)).get("choices"):
+            raise HTTPException(response.status_code if response.is_error else 502, response.text[:500])
+        return [answer | {"choices": [choice]} for choice in answer["choices"]]
 
     async def _until(self, condition: Callable[[], bool], seconds: float) -> None:
         with suppress(TimeoutError):

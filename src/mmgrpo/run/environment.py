@@ -9,6 +9,7 @@ from packaging.version import Version
 from mmgrpo.compat.weight_socket import FOLDER_VARIABLE
 from mmgrpo.settings.pins import installed_vllm_version
 from mmgrpo.settings.schema import Device
+from mmgrpo.settings.sizing import SMALL_PARAMETERS, parameter_count
 
 # One machine: nothing listens beyond it, reports usage, or probes the network for its own address.
 PRIVATE = {
@@ -56,6 +57,13 @@ def stack_environment(device: Device, scratch: Path) -> dict[str, str]:
     environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     environ.pop("RAY_ADDRESS", None)
     return environ
+
+
+def thread_variables(device: Device, model: Path) -> dict[str, str]:
+    """A larger model gets all the cores: on the CPU too, the actor and vLLM take turns."""
+    if device != "cpu" or (parameter_count(str(model)) or 0) <= SMALL_PARAMETERS:
+        return {}
+    return {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(len(os.sched_getaffinity(0)))}
 
 
 def with_startup_hooks(variables: dict[str, str]) -> dict[str, str]:

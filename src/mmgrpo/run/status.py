@@ -76,6 +76,7 @@ def standing_of(folder: RunFolder) -> Standing:
 def link_for_health_check(folder: RunFolder) -> None:
     if link := os.environ.get(LINK_VARIABLE):
         with suppress(OSError):
+            Path(link).parent.mkdir(exist_ok=True)
             if Path(link).is_symlink():
                 Path(link).unlink()
             Path(link).symlink_to(folder.path)

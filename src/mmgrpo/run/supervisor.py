@@ -1,6 +1,5 @@
 """Starts the gateway, the runner and the trainer, watches them, and ends them together."""
 
-import os
 import secrets
 import socket
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from mmgrpo.errors import Breakdown, InputError, Interrupted, RunError, error_from
 from mmgrpo.rollout.job import KEY_VARIABLE, Job
-from mmgrpo.run.environment import stack_environment
+from mmgrpo.run.environment import stack_environment, thread_variables
 from mmgrpo.run.events import Channel
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.fork_server import TRAINING_MODULES, fork_server
@@ -22,12 +21,11 @@ from mmgrpo.run.watch.evidence import keep_evidence, keep_ray_logs
 from mmgrpo.run.watch.stacks import stack_variables
 from mmgrpo.run.watch.vitals import Vitals
 from mmgrpo.settings.plan import Plan
-from mmgrpo.settings.sizing import SMALL_PARAMETERS, parameter_count
 
 POLL_SECONDS = 0.2
 LOOK_SECONDS = 2.0
 # A process that dies at start-up has usually met an error, which the trainer is about to pass on.
-START_ERROR_SECONDS = 5.0
+TRAINERS_WORD_SECONDS = 5.0
 BACKLOG = 4096
 
 
@@ -57,9 +55,8 @@ def supervise(
             "TENSORBOARD_DIR": str(folder.tensorboard),
             "WANDB_DIR": str(folder.logs),
         }
-        if plan.settings.device == "cpu" and (parameter_count(str(model_path)) or 0) > SMALL_PARAMETERS:
-            # The actor and vLLM take turns, so each can have all the cores.
-            environ["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS") or str(len(os.sched_getaffinity(0)))
+        environ |= thread_variables(plan.settings.device, model_path)
+        environ.pop("VLLM_API_KEY", None)  # meant for `serve`; here it would lock the gateway out
         children = []
         if plan.settings.fork_workers:
             own = environ | note_variables(folder.logs, "forks", scratch)
@@ -133,8 +130,9 @@ class _Watch:
             self._vitals.find_among([process for child in self._children for process in child.processes()])
         if not (name := self._vitals.dead()):
             return None
-        # Ray's shutdown is announced first, and a dead trainer's keeper ends the others before itself.
-        if self._trainer.wait(START_ERROR_SECONDS if self._progress.phase == "starting" else 0.5) is not None:
+        # A dead trainer's keeper ends Ray before itself.
+        may_be_an_effect = self._progress.phase == "starting" or name.startswith("Ray")
+        if self._trainer.wait(TRAINERS_WORD_SECONDS if may_be_an_effect else POLL_SECONDS) is not None:
             return None
         failure = failure or self._relay()
         if self._progress.phase == "exporting" or (failure and self._progress.phase == "starting"):

@@ -79,7 +79,8 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
 
 
 def _refuse_unused_settings(settings: Settings) -> None:
-    if settings.data == CIRCLES and (unused := [name for name in FOR_OWN_DATA if getattr(settings, name)]):
+    unused = [name for name in (*FOR_OWN_DATA, "system_prompt", "prompt_template") if getattr(settings, name)]
+    if settings.data == CIRCLES and unused:
         raise InputError(f"{unused[0]} is set, but data is circles.", "Set data to your own file, folder or dataset.")
     if settings.lora_alpha and not settings.lora_rank:
         raise InputError("lora_alpha is set, but lora_rank is not.", "Set lora_rank, or drop lora_alpha.")

@@ -52,7 +52,8 @@ def find_target(named: str | None, step: int | None, settings_over: SettingsOver
         return Target(_plan(given, named), named)
     recorded = {name: value for name, value in read_recipe(run.config).items() if name not in OF_THE_MACHINE}
     settings = settings_over(recorded | here)
-    own_data = _plan(settings, model).settings.data == recorded.get("data")
+    # By name, since a host and its container see the same files under different paths.
+    own_data = Path(_plan(settings, model).settings.data).name == Path(recorded.get("data", "")).name
     if not own_data:
         settings = settings_over({name: value for name, value in recorded.items() if name not in OF_THE_DATA} | here)
     name = f"step {checkpoint.step} of {run.path}" if checkpoint else model
