@@ -173,7 +173,8 @@ def test_the_cache_hang_of_the_legacy_vllm_is_ended_and_named(tmp_path, legacy_m
     assert "in clear" in next(folder.logs.glob("breakdown-*/stacks.txt")).read_text()
     assert folder.checkpoints.newest_whole().step == last_step(folder)
     assert_nothing_left(observed)
-    record("the cache hang of vLLM 0.20.2, with `update=30`", 30, 0, "exits 2: `mm-cache-desync`")
+    since_last_step = folder.history.read()[-1]["time"] - folder.metrics.path.stat().st_mtime
+    record("the cache hang of vLLM 0.20.2, with `update=30`", since_last_step, 0, "exits 2: `mm-cache-desync`")
 
 
 @pytest.mark.drill

@@ -23,7 +23,9 @@ def test_the_demo_learns(tmp_path, seed):
 
 
 def test_the_legacy_stack_trains_with_repeated_images(tmp_path, legacy_mmgrpo):
-    observed = train(tmp_path / "run", "--steps=5", "--train-size=8", "--val-size=20", mmgrpo=legacy_mmgrpo)
+    arguments = ["--steps=5", "--train-size=8", "--val-size=20"]
+    # Its processes start as they do on GPUs.
+    observed = train(tmp_path / "run", *arguments, mmgrpo=legacy_mmgrpo, MMGRPO_FORK_WORKERS="false")
     assert observed.exit_code == 0, observed.output
     assert f"prefix caching off (auto: vLLM {LEGACY_VLLM}" in observed.output
     assert [observed.steps[step]["failed_rollouts"] for step in range(1, 6)] == [0] * 5

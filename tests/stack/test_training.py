@@ -56,7 +56,6 @@ def faulty(healthy, tmp_path_factory):
         "actor_rollout_ref.actor.ppo_mini_batch_size=4",
         meanwhile=stop_after_the_faults,
         MMGRPO_PREFIX_CACHING="off",
-        MMGRPO_FORK_WORKERS="false",  # as on GPUs
         XDG_CACHE_HOME=str(home),
         PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         VERL_USE_EXTERNAL_MODULES="tests.stack.faults",

@@ -1,0 +1,62 @@
+"""TRL's GRPOTrainer, in one process and in an environment of its own: python -m ... FOLDER."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import datasets
+import transformers
+import trl
+
+from benchmarks.step import loads
+
+
+def main(folder: Path) -> None:
+    job, rows = (json.loads((folder / name).read_bytes()) for name in ("job.json", "rows.json"))
+    settings, on_cpu = job["plan"]["settings"], job["plan"]["settings"]["device"] == "cpu"
+    table = [
+        {"image": row["images"][0], "prompt": [{"role": "user", "content": row["question"]}], "answers": row["answers"]}
+        for row in rows
+    ]
+
+    def reward(completions: list[Any], answers: list[Any], **_: object) -> list[float]:
+        score = getattr(loads, rows[0]["reward"])
+        return [
+            score(reply[0]["content"], {"answers": right}) for reply, right in zip(completions, answers, strict=True)
+        ]
+
+    class Clock(transformers.TrainerCallback):  # type: ignore[misc]
+        def on_step_begin(self, *_: object, **__: object) -> None:
+            self.began = time.time()
+
+        def on_step_end(self, *_: object, **__: object) -> None:
+            line = {"timing/step_start_wall": self.began, "timing_s/step": time.time() - self.began}
+            with (folder / "metrics.jsonl").open("a") as metrics:
+                metrics.write(json.dumps(line) + "\n")
+
+    rollouts = settings["batch_size"] * settings["group_size"]
+    rows_per_pass = min(32, rollouts)
+    config = trl.GRPOConfig(
+        output_dir=job["scratch"],
+        use_cpu=on_cpu,
+        bf16=not on_cpu,
+        model_init_kwargs={"dtype": "float32"},
+        gradient_checkpointing=not on_cpu,
+        per_device_train_batch_size=rows_per_pass,
+        gradient_accumulation_steps=rollouts // rows_per_pass,
+        steps_per_generation=rollouts // rows_per_pass,
+        num_generations=settings["group_size"],
+        max_completion_length=settings["max_reply_tokens"],
+        learning_rate=settings["learning_rate"],
+        max_steps=settings["steps"],
+        save_strategy="no",
+        report_to="none",
+    )
+    data = datasets.Dataset.from_list(table).cast_column("image", datasets.Image())
+    trl.GRPOTrainer(job["model_path"], reward, config, data, callbacks=[Clock()]).train()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
