@@ -13,7 +13,9 @@ def test_the_adapter_reaches_the_rollouts_and_the_export(tmp_path):
     from safetensors.torch import load_file
 
     base = fetch_model("tiny", tmp_path, print)
-    observed = train(tmp_path / "run", f"--steps={STEPS}", "--val-size=50", MMGRPO_LORA_RANK="8", MMGRPO_VAL_EVERY="0")
+    # Unpacked, so that one real run batches by count, as Qwen3.5 does.
+    arguments = [f"--steps={STEPS}", "--val-size=50", "actor_rollout_ref.model.use_remove_padding=false"]
+    observed = train(tmp_path / "run", *arguments, MMGRPO_LORA_RANK="8", MMGRPO_VAL_EVERY="0")
     assert observed.exit_code == 0, observed.output
     lines = [observed.steps[step] for step in range(1, STEPS + 1)]
     early, late = (statistics.mean(line["reward"] for line in part) for part in (lines[:5], lines[-5:]))
