@@ -5,7 +5,7 @@ import pytest
 from mmgrpo.run.model_files import fetch_model
 from tests.stack.runs import GAP_LIMIT, RUN_SECONDS, train
 
-pytestmark = [pytest.mark.stack, pytest.mark.timeout(2 * RUN_SECONDS)]
+pytestmark = [pytest.mark.stack, pytest.mark.drill, pytest.mark.timeout(2 * RUN_SECONDS)]
 STEPS = 25
 
 
