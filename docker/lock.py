@@ -54,9 +54,10 @@ def main(uv_options: list[str]) -> None:
     beside_stack = f"--constraints={LOCKS}/cpu-{PINS['vllm']['current']}.txt"
     for group, requirements in PROJECT["dependency-groups"].items():
         compile_lock(group, requirements, beside_stack, *uv_options)
-    # Not among the locks, where a change would rebuild the images.
+    # These two are not among the locks, where a change would rebuild the images.
     same = [f"{name}=={PINS['stack'][name]}" for name in ("torch", "torchvision", "transformers")]
     compile_lock("../../benchmarks/step/trl", ["trl", "pillow", *same], *uv_options)
+    compile_lock("../../tests/cloud/checkers", ["awscli", "boto3", "moto[server]", "skypilot==0.14.*"], *uv_options)
     compile_lock("flash-attn-source", [f"flash-attn=={PINS['flash_attn']['version']}"], "--no-deps")
     pin_dockerfile_arguments()
 
