@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Writes the run's config.yaml from the environment, then becomes `mmgrpo train`. Other commands pass through.
 set -euo pipefail
+# SkyPilot and Slurm bring a PATH of their own.
+export PATH=/opt/venv/bin:$PATH
 
 # As root, become the owner of the mounted runs folder, so that the host's user can read and delete the results.
 read -r owner group < <(stat -c '%u %g' /workspace/runs)
@@ -11,7 +13,8 @@ fi
 
 case ${1:-train} in
   train) shift $(($# > 0)) ;;
-  --help | config | status | diagnose | data | score | eval | export | serve | doctor | probe | acceptance) exec mmgrpo "$@" ;;
+  --help | config | submit | status | stop | report | diagnose | data | score) exec mmgrpo "$@" ;;
+  eval | export | serve | doctor | probe | acceptance) exec mmgrpo "$@" ;;
   -* | *.yaml | *.yml | *=*) ;;
   *) exec "$@" ;;
 esac

@@ -13,6 +13,17 @@ KEY_VARIABLE = "AGL_KEY"
 
 
 @dataclass(frozen=True)
+class RayPlace:
+    """Where a node's part of Ray runs."""
+
+    node_address: str = "127.0.0.1"
+    head: str | None = None
+    """The control store's HOST:PORT, for a run of several nodes or on a foreign Ray."""
+    foreign_variables: dict[str, str] | None = None
+    """On a foreign Ray: what its workers need in their environment, which they don't inherit from us."""
+
+
+@dataclass(frozen=True)
 class Job:
     plan: Plan
     model_path: Path
@@ -20,6 +31,7 @@ class Job:
     gateway_url: str
     scratch: Path
     """A private folder with a short path, for sockets. It goes when the run ends."""
+    ray: RayPlace = RayPlace()
 
     def write(self, path: Path) -> None:
         path.write_bytes(TypeAdapter(Job).dump_json(self))

@@ -33,9 +33,11 @@ class Claim:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._heartbeat = folder / ".heartbeat"
+        self._stop = folder / ".stop"
         self._token = secrets.token_hex(8)
         self.lost = False
         """Set if this run was paused for so long that another took the folder."""
+        self.stop_is_asked = False
 
     @contextmanager
     def held(self, say: Callable[[str], None] = lambda _: None) -> Iterator[None]:
@@ -53,6 +55,11 @@ class Claim:
                 with suppress(OSError):
                     if not self.lost:
                         self._heartbeat.unlink()
+                        self._stop.unlink(missing_ok=True)
+
+    def ask_holder_to_stop(self) -> None:
+        """From any machine. It names the present holder, so that a later run is not stopped."""
+        write_atomically(self._stop, str(self._read().get("token")))
 
     def holder_is_alive(self) -> bool:
         """Without waiting, and so trusting the holder's clock."""
@@ -114,6 +121,8 @@ class Claim:
                 return
             with suppress(OSError):  # a full disk is told by what matters more
                 self._beat(lock_scope)
+            with suppress(OSError):
+                self.stop_is_asked |= self._stop.read_bytes() == self._token.encode()
 
     def _beat(self, lock_scope: str) -> None:
         beat = {"token": self._token, "host": socket.gethostname(), "lock_scope": lock_scope, "time": time.time()}

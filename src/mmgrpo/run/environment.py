@@ -4,6 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
+import psutil
 from packaging.version import Version
 
 from mmgrpo.compat.weight_socket import FOLDER_VARIABLE
@@ -38,6 +39,8 @@ CPU_DEFAULTS = {
     "OMP_NUM_THREADS": "1",
     "TORCHDYNAMO_DISABLE": "1",
 }
+INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+THREAD_BINDING = "VLLM_CPU_OMP_THREADS_BIND"
 NOBIND_WORKS_FROM = Version("0.22.0")
 REPAIRS = {"cuda": ["mmgrpo.compat.install"], "cpu": ["mmgrpo.compat.cpu.install", "mmgrpo.compat.install"]}
 
@@ -47,7 +50,7 @@ def stack_environment(device: Device, scratch: Path) -> dict[str, str]:
     if device == "cpu":
         # Hides real GPUs, yet has the one entry that Ray wants for its logical GPU.
         environ["CUDA_VISIBLE_DEVICES"] = "-1"
-        environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", _thread_binding())
+        environ.setdefault(THREAD_BINDING, _thread_binding())
     environ["VERL_USE_EXTERNAL_MODULES"] = _joined(*REPAIRS[device], environ.get("VERL_USE_EXTERNAL_MODULES"))
     environ["NO_PROXY"] = environ["no_proxy"] = _joined(
         environ.get("no_proxy") or environ.get("NO_PROXY"), "127.0.0.1", "localhost"
@@ -56,6 +59,30 @@ def stack_environment(device: Device, scratch: Path) -> dict[str, str]:
     # Whoever can reach Ray can run code in it. Left alone, it would keep one token in ~/.ray for all runs.
     environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     environ.pop("RAY_ADDRESS", None)
+    return environ
+
+
+def interface_variables(node_address: str) -> dict[str, str]:
+    """For several nodes: gloo and NCCL use the interface that reaches the leader, unless the user names another."""
+    interfaces = psutil.net_if_addrs().items()
+    ours = next((name for name, held in interfaces if any(one.address == node_address for one in held)), "lo")
+    return {name: os.environ.get(name) or ours for name in INTERFACE_VARIABLES}
+
+
+def on_foreign_ray(environ: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The trainer's environment, with that Ray's own token; and what Ray is to pass on to its workers."""
+    theirs = (*INTERFACE_VARIABLES, "RAY_AUTH_MODE", "RAY_AUTH_TOKEN")
+    own = {name: value for name, value in environ.items() if name not in theirs}
+    own |= {name: os.environ[name] for name in theirs if name in os.environ}
+    ours = (*DEFAULTS, *CPU_DEFAULTS, *PRIVATE, "HF_HUB_OFFLINE", "VERL_USE_EXTERNAL_MODULES", THREAD_BINDING)
+    passed_on = {name: own[name] for name in ours if name in own and not name.startswith("RAY_")}
+    # Our scratch folder is on this node alone; there, Ray's job id keeps the sockets apart.
+    return own, passed_on | {FOLDER_VARIABLE: "/tmp"}
+
+
+def training_environment(device: Device, model: Path, scratch: Path) -> dict[str, str]:
+    environ = stack_environment(device, scratch) | {"HF_HUB_OFFLINE": "1"} | thread_variables(device, model)
+    environ.pop("VLLM_API_KEY", None)  # meant for `serve`; here it would lock the gateway out
     return environ
 
 

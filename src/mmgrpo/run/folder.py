@@ -56,6 +56,9 @@ class RunFolder:
     def claim_is_lost(self) -> bool:
         return self._claim.lost
 
+    def stop_is_asked(self) -> bool:
+        return self._claim.stop_is_asked
+
     def require_run(self) -> None:
         """For the commands that read a run."""
         if not self.manifest.exists():

@@ -27,8 +27,10 @@ POLL_SECONDS = 0.1
 def keep(command: list[str]) -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # A scheduler may signal every process; the keeper has to outlive its charges.
-    for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(signal_number, lambda *_: None)
+    # Slurm's warning may reach every process too. Ignored here, it is ignored by all that we start.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     shared_files, supervisor = SharedFiles(), os.getppid()
     note, scratch = (os.environ.pop(name, "") for name in (NOTE_VARIABLE, SCRATCH_VARIABLE))
     noted = None

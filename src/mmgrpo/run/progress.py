@@ -15,6 +15,7 @@ from mmgrpo.settings.schema import Activity, Settings
 
 ACTIVITY_BY_PHASE: dict[str, Activity] = {
     "fetching the model": "download",
+    "waiting for the other nodes": "download",
     "starting": "start",
     "training": "rollouts",
     "validating": "rollouts",

@@ -11,6 +11,7 @@ from mmgrpo.run.diagnosis.of_a_run import full_disk, in_logs_since, log_sizes
 from mmgrpo.run.diagnosis.scan import Diagnosis, root_cause_first
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.leftovers import remove_leftovers
+from mmgrpo.run.nodes.leader import NODE_LOST, Workers
 from mmgrpo.run.processes import scratch_folder
 from mmgrpo.run.progress import Progress
 from mmgrpo.run.supervisor import supervise
@@ -24,6 +25,7 @@ def run_with_restarts(
     folder: RunFolder,
     progress: Progress,
     say: Callable[[str], None],
+    workers: Workers | None = None,
 ) -> None:
     """Gateway, runner and trainer always restart together: each holds state that the others' depends on."""
     in_a_row, failed_start = 0, None
@@ -32,7 +34,7 @@ def run_with_restarts(
         try:
             with scratch_folder() as scratch:
                 write_samples(scratch / "samples.jsonl", samples)
-                return supervise(plan, model_path, scratch / "samples.jsonl", scratch, progress, say)
+                return supervise(plan, model_path, scratch / "samples.jsonl", scratch, progress, say, workers)
         except Interrupted:
             raise
         except RunError as caught:
@@ -65,7 +67,7 @@ def _checkpoint_step(folder: RunFolder) -> int | None:
 
 def _diagnoses(error: RunError, folder: RunFolder, sizes: Mapping[str, int]) -> list[Diagnosis]:
     seen = Diagnosis(error.kind, "", error.cause, error.fix)
-    if isinstance(error, InputError):  # it names its own cause
+    if isinstance(error, InputError) or error.kind == NODE_LOST:  # it names its own cause
         return [seen]
     return root_cause_first([*full_disk(folder.path), *in_logs_since(folder, sizes), seen])
 

@@ -55,8 +55,11 @@ class StopRequest:
     def overdue(self) -> bool:
         return self._deadline is not None and time.monotonic() >= self._deadline
 
-    def _receive(self, number: int) -> None:
+    def make(self) -> None:
         if self._deadline is None:
             self._deadline = time.monotonic() + self._grace_seconds
-        elif number == signal.SIGINT:
+
+    def _receive(self, number: int) -> None:
+        if self.made and number == signal.SIGINT:
             self._deadline = 0
+        self.make()

@@ -8,18 +8,18 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from mmgrpo.errors import Breakdown, InputError, Interrupted, RunError, error_from
-from mmgrpo.rollout.job import KEY_VARIABLE, Job
-from mmgrpo.run.environment import stack_environment, thread_variables
+from mmgrpo.rollout.job import KEY_VARIABLE, Job, RayPlace
+from mmgrpo.run.environment import interface_variables, on_foreign_ray, training_environment
 from mmgrpo.run.events import Channel
 from mmgrpo.run.folder import RunFolder
-from mmgrpo.run.fork_server import TRAINING_MODULES, fork_server
-from mmgrpo.run.leftovers import note_variables
+from mmgrpo.run.nodes.leader import NODE_LOST, Workers
 from mmgrpo.run.processes import Child
 from mmgrpo.run.progress import Progress
+from mmgrpo.run.stack import Stack
 from mmgrpo.run.stop_signals import StopRequest, interruption
 from mmgrpo.run.watch.evidence import keep_evidence, keep_ray_logs
-from mmgrpo.run.watch.stacks import stack_variables
 from mmgrpo.run.watch.vitals import Vitals
+from mmgrpo.settings.placement import Placement
 from mmgrpo.settings.plan import Plan
 
 POLL_SECONDS = 0.2
@@ -36,68 +36,64 @@ def supervise(
     scratch: Path,
     progress: Progress,
     say: Callable[[str], None],
+    workers: Workers | None = None,
 ) -> None:
     """Returns once the model is exported; raises otherwise. No process is left either way."""
-    folder = RunFolder(plan.settings.run_dir)
+    folder, workers = RunFolder(plan.settings.run_dir), workers or Workers(plan, Placement())
     stop = StopRequest(plan.settings.stop_grace_seconds)
     # Bound here and handed over, so that nothing can take the port, and early requests wait in its queue.
     with (
         stop.listening(),
         socket.create_server(("127.0.0.1", 0), backlog=BACKLOG) as listener,
-        ExitStack() as stack,
+        ExitStack() as running,
     ):
-        job_file = scratch / "job.json"
-        Job(plan, model_path, samples_file, f"http://127.0.0.1:{listener.getsockname()[1]}", scratch).write(job_file)
+        environ = training_environment(plan.settings.device, model_path, scratch)
+        environ |= {"TENSORBOARD_DIR": str(folder.tensorboard), "WANDB_DIR": str(folder.logs)}
+        environ, place = _placed(environ, workers)
+        job_file, gateway_url = scratch / "job.json", f"http://127.0.0.1:{listener.getsockname()[1]}"
+        Job(plan, model_path, samples_file, gateway_url, scratch, place).write(job_file)
         channel = Channel(scratch)
-        environ = stack_environment(plan.settings.device, scratch) | stack_variables(scratch)
-        environ |= {
-            "HF_HUB_OFFLINE": "1",
-            "TENSORBOARD_DIR": str(folder.tensorboard),
-            "WANDB_DIR": str(folder.logs),
-        }
-        environ |= thread_variables(plan.settings.device, model_path)
-        environ.pop("VLLM_API_KEY", None)  # meant for `serve`; here it would lock the gateway out
-        children = []
-        if plan.settings.fork_workers:
-            own = environ | note_variables(folder.logs, "forks", scratch)
-            forks, variables = stack.enter_context(
-                fork_server(TRAINING_MODULES, scratch, folder.logs / "forks.log", own)
-            )
-            children, environ = [forks], environ | variables
-        environ[KEY_VARIABLE] = secrets.token_urlsafe(32)
-
-        def start(name: str, module: str, *fds: int) -> Child:
-            command = [module, str(job_file), *map(str, fds)]
-            own = environ | note_variables(folder.logs, name, scratch)
-            return stack.enter_context(Child(name, command, folder.logs / f"{name}.log", own, fds))
-
-        gateway = start("gateway", "mmgrpo.rollout.gateway", listener.fileno())
+        forks = plan.settings.fork_workers and not workers.placement.foreign_ray
+        stack = Stack(running, environ, scratch, folder.logs, forks)
+        stack.environ[KEY_VARIABLE] = secrets.token_urlsafe(32)
+        stack.start("gateway", ["mmgrpo.rollout.gateway", str(job_file), str(listener.fileno())], [listener.fileno()])
         listener.close()
-        runner = start("runner", "mmgrpo.rollout.controller" if plan.settings.agent else "mmgrpo.rollout.runner")
-        trainer = start("trainer", "mmgrpo.run.trainer_process")
-        children += [gateway, runner, trainer]
+        stack.start("runner", [f"mmgrpo.rollout.{'controller' if plan.settings.agent else 'runner'}", str(job_file)])
+        stack.start("trainer", ["mmgrpo.run.trainer_process", str(job_file)])
         try:
-            _Watch(children, channel, progress, say).until_finished(stop)
+            workers.start_ray(environ.get("RAY_AUTH_TOKEN", ""))
+            _Watch(stack.children, workers, channel, progress, say).until_finished(stop, folder)
         except RunError as error:
             if not isinstance(error, Interrupted):
                 progress.begin_stopping(error)
-                keep_evidence(error, children[::-1], scratch, folder.logs)
+                workers.end_ray(breakdown=error.cause)
+                keep_evidence(error, stack.children[::-1], scratch, folder.logs)
             keep_ray_logs(scratch, folder.logs)
-            stack.close()
+            running.close()
             # A request that came while the stack was being taken down must not be lost to a restart.
-            if stop.made and isinstance(error, Breakdown):
+            if stop.made and (isinstance(error, Breakdown) or error.kind == NODE_LOST):
                 raise interruption() from error
             raise
 
 
+def _placed(environ: dict[str, str], workers: Workers) -> tuple[dict[str, str], RayPlace]:
+    if head := workers.placement.foreign_ray:
+        environ, passed_on = on_foreign_ray(environ)
+        return environ, RayPlace(head=head, foreign_variables=passed_on)
+    place = workers.ray_place()
+    return environ | (interface_variables(place.node_address) if place.head else {}), place
+
+
 class _Watch:
-    def __init__(self, children: list[Child], channel: Channel, progress: Progress, say: Callable[[str], None]) -> None:
-        self._children, self._trainer = children, children[-1]
+    def __init__(
+        self, children: list[Child], workers: Workers, channel: Channel, progress: Progress, say: Callable[[str], None]
+    ) -> None:
+        self._children, self._trainer, self._workers = children, children[-1], workers
         self._channel, self._progress, self._say = channel, progress, say
         self._vitals = Vitals()
         self._looked_at = 0.0
 
-    def until_finished(self, stop: StopRequest) -> None:
+    def until_finished(self, stop: StopRequest, folder: RunFolder) -> None:
         while True:
             # Read before the events, so that none is missed of a trainer that has ended.
             ended = self._trainer.exit_code()
@@ -109,6 +105,8 @@ class _Watch:
             # A death explains whatever the trainer made of it.
             if breakdown := self._death(failure, ended) or failure:
                 raise breakdown
+            if self._workers.stop_asked() or folder.stop_is_asked():
+                stop.make()
             if stop.made and (stop.overdue or not self._progress.has_unsaved_work):
                 raise interruption()
             if stop.made and not self._channel.stop_requested():
@@ -120,6 +118,9 @@ class _Watch:
     def _death(self, failure: RunError | None, trainer_ended: int | None) -> RunError | None:
         if failure:
             time.sleep(POLL_SECONDS)  # a keeper takes a moment to end after its child
+        exporting = self._progress.phase == "exporting"  # which needs neither Ray nor the other nodes
+        if not exporting:
+            self._workers.require_all()
         for child in self._children[:-1]:
             if child.exit_code() is not None:
                 return child.death()
@@ -128,7 +129,7 @@ class _Watch:
         if time.monotonic() - self._looked_at > LOOK_SECONDS:
             self._looked_at = time.monotonic()
             self._vitals.find_among([process for child in self._children for process in child.processes()])
-        if not (name := self._vitals.dead()):
+        if not (name := self._vitals.dead() or (None if exporting else self._workers.dead_process())):
             return None
         # A dead trainer's keeper ends Ray before itself.
         may_be_an_effect = self._progress.phase == "starting" or name.startswith("Ray")
@@ -150,6 +151,7 @@ class _Watch:
                 self._progress.begin(content)
                 if content == "exporting":  # Ray is about to go
                     self._vitals, self._looked_at = Vitals(), float("inf")
+                    self._workers.end_ray()
             elif kind == "rollouts":
                 self._progress.count_rollouts(*content)
             elif kind == "step":

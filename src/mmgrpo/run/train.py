@@ -9,12 +9,15 @@ from mmgrpo.run.doctor.examine import preflight
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.leftovers import remove_leftovers
 from mmgrpo.run.model_files import fetch_model
+from mmgrpo.run.nodes.leader import Workers
+from mmgrpo.run.nodes.worker import work
 from mmgrpo.run.progress import Progress
 from mmgrpo.run.restarts import run_with_restarts
 from mmgrpo.run.samples import training_samples
 from mmgrpo.run.status import link_for_health_check
 from mmgrpo.run.stop_signals import stopping_at_once
 from mmgrpo.settings.paths import CIRCLES
+from mmgrpo.settings.placement import find_placement
 from mmgrpo.settings.plan import Plan, make_plan
 from mmgrpo.settings.schema import Settings
 
@@ -22,25 +25,36 @@ from mmgrpo.settings.schema import Settings
 def train(settings: Settings, say: Callable[[str], None] = print) -> None:
     """Train, or resume, to `settings.steps`. Raises a RunError unless the run folder ends up with a model."""
     with stopping_at_once():
-        first_plan = make_plan(settings)
-        say(f"Cache: {first_plan.cache}")
-        for warning in preflight(first_plan):
-            say(f"Warning: {warning}")
-        # Preflight fetched the model's config, which has the last word on its family.
-        plan = make_plan(settings)
-        if plan.cache != first_plan.cache:
-            say(f"Cache, now that the model's config is here: {plan.cache}")
-        for warning in plan.warnings:
-            say(f"Warning: {warning}")
-        folder = RunFolder(plan.settings.run_dir)
-        with folder.claim(say):
-            remove_leftovers(folder.logs)
-            _train_in(folder, plan, say)
-        say(_outcome(folder))
+        first_plan, placement = make_plan(settings), find_placement(settings.nodes)
+        if placement.rank:
+            return work(first_plan, placement, lambda: _checked_plan(settings, first_plan, say), say)
+        workers = Workers(first_plan, placement)
+        with workers.gathering():
+            plan = _checked_plan(settings, first_plan, say)
+            folder = RunFolder(plan.settings.run_dir)
+            with folder.claim(say):
+                remove_leftovers(folder.logs)
+                _train_in(folder, plan, workers, say)
+        return say(_outcome(folder))
+
+
+def _checked_plan(settings: Settings, first_plan: Plan, say: Callable[[str], None]) -> Plan:
+    say(f"Cache: {first_plan.cache}")
+    for warning in preflight(first_plan):
+        say(f"Warning: {warning}")
+    # Preflight fetched the model's config, which has the last word on its family.
+    plan = make_plan(settings)
+    if plan.cache != first_plan.cache:
+        say(f"Cache, now that the model's config is here: {plan.cache}")
+    for warning in plan.warnings:
+        say(f"Warning: {warning}")
+    return plan
 
 
 def save_config(plan: Plan, say: Callable[[str], None] = lambda _: None) -> Path | None:
     """Write the run's config.yaml. A different run's is refused, and a finished run keeps its own."""
+    if find_placement(plan.settings.nodes).rank:  # the folder is the leader's
+        return None
     folder = RunFolder(plan.settings.run_dir)
     with folder.claim(say):
         # Whether the user's rows are the run's own shows only once `train` has read them.
@@ -50,10 +64,13 @@ def save_config(plan: Plan, say: Callable[[str], None] = lambda _: None) -> Path
     return folder.config
 
 
-def _train_in(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> None:
+def _train_in(folder: RunFolder, plan: Plan, workers: Workers, say: Callable[[str], None]) -> None:
     settings = plan.settings
     where = "the CPU" if settings.device == "cpu" else f"{plan.gpus} GPU{'s' * (plan.gpus > 1)}"
-    say(f"Model: {settings.model} ({plan.family.name}) on {where}")
+    say(
+        f"Model: {settings.model} ({plan.family.name}) on {where}"
+        + f", over {settings.nodes} nodes" * (settings.nodes > 1)
+    )
     say(f"Run folder: {folder.path}")
     folder.resume_point(plan)  # what can be refused without the data is refused before it is read
     samples = training_samples(plan, folder.logs, say)
@@ -77,9 +94,12 @@ def _train_in(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> None
         progress.begin("fetching the model")
         link_for_health_check(folder)
         model_path = fetch_model(settings.model, folder.logs, say, stall_seconds=settings.deadlines.get("download"))
+        if settings.nodes > 1:
+            progress.begin("waiting for the other nodes")
+            workers.wait_until_ready(model_path, say)
         progress.begin("starting")
         say(f"Starting Ray, the actor and vLLM. Their output goes to {folder.logs}")
-        run_with_restarts(plan, model_path, samples, folder, progress, say)
+        run_with_restarts(plan, model_path, samples, folder, progress, say, workers)
     except BaseException as error:
         progress.end_early(error)
         raise

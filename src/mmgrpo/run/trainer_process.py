@@ -19,10 +19,11 @@ from mmgrpo.run.events import Channel
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.recorder import FolderRecorder
 from mmgrpo.settings.overrides import flatten, nest
+from mmgrpo.training.cluster import own_ray
 from mmgrpo.training.compose import compose_config
 from mmgrpo.training.export import export_model
 from mmgrpo.training.loop import confirm_caches, run_steps
-from mmgrpo.training.task import build_trainer, own_ray
+from mmgrpo.training.task import build_trainer
 
 UNTIL_ENDED_SECONDS = 120
 

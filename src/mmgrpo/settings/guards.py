@@ -61,7 +61,7 @@ GUARDS = (
             "agentlightning.max_ppo_*",
         ),
         OFF,
-        "rollouts run on this machine, and every one that succeeds is trained on",
+        "rollouts run beside the trainer, and every one that succeeds is trained on",
     ),
     Guard(("agentlightning.reward_fillna_value",), (), "a failed rollout is left out, never given a reward"),
     Guard(
@@ -85,7 +85,6 @@ GUARDS = (
         OFF,
         "it needs a second model",
     ),
-    Guard(("trainer.nnodes",), (1,), "a run uses one machine"),
     Guard(
         ("trainer.device",),
         (),

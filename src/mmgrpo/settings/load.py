@@ -1,6 +1,7 @@
 """Settings from their sources: defaults < a recipe < MMGRPO_* variables < flags."""
 
 import difflib
+import json
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -12,12 +13,15 @@ from pydantic import ValidationError
 from mmgrpo.errors import InputError
 from mmgrpo.settings.overrides import flatten, parse_overrides
 from mmgrpo.settings.paths import beside_recipe
+from mmgrpo.settings.placement import PLACEMENT_VARIABLES
 from mmgrpo.settings.recipe import read_recipe
 from mmgrpo.settings.schema import ENV_PREFIX, Settings, variable_name
 from mmgrpo.settings.verl_config import AGENT_CLASS, SETTING_BY_VERL_KEY
 from mmgrpo.settings.verl_keys import checked_override
 
 VARIABLES = {variable_name(name): name for name in Settings.model_fields}
+# NAME_JSON holds a value whole: its line ends, its outer spaces and its types, in characters that every platform keeps.
+JSON_SUFFIX = "_JSON"
 
 
 def load_settings(
@@ -59,7 +63,8 @@ def misspelt_variables(environ: Mapping[str, str] = os.environ) -> list[str]:
     """Warnings, not errors: Kubernetes invents MMGRPO_* variables for any service of that name."""
     warnings = []
     for variable in sorted(environ):
-        if variable.upper().startswith(ENV_PREFIX) and variable not in VARIABLES:
+        known = variable.removesuffix(JSON_SUFFIX) in VARIABLES or variable in PLACEMENT_VARIABLES
+        if variable.upper().startswith(ENV_PREFIX) and not known:
             typed = variable.upper().removeprefix(ENV_PREFIX).lower()
             for name in difflib.get_close_matches(typed, Settings.model_fields, n=1, cutoff=0.75):
                 warnings.append(f"{variable} is not a setting, and is ignored. Did you mean {variable_name(name)}?")
@@ -71,7 +76,16 @@ def _given(values: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _from_variables(environ: Mapping[str, str]) -> dict[str, Any]:
-    return _given({name: environ.get(variable, "").strip() for variable, name in VARIABLES.items()})
+    return _given({name: _variable(environ, variable) for variable, name in VARIABLES.items()})
+
+
+def _variable(environ: Mapping[str, str], variable: str) -> Any:
+    if not (encoded := environ.get(variable + JSON_SUFFIX, "").strip()):
+        return environ.get(variable, "").strip()
+    try:
+        return json.loads(encoded)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{variable}{JSON_SUFFIX} is not JSON: {error}.", f"Mend it, or use {variable}.") from error
 
 
 def _overrides_in(given: object, origin: str) -> dict[str, Any]:

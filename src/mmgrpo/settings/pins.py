@@ -34,5 +34,5 @@ def installed_vllm_device() -> Device | None:
 
 
 def stack_versions() -> dict[str, str | None]:
-    names = ["mmgrpo", *pins()["stack"], "ray", "flash-attn"]
+    names = ["mmgrpo", *pins()["stack"], "flash-attn"]
     return {"vllm": installed_vllm_version(), **{name: installed_version(name) for name in names}}

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from mmgrpo.errors import InputError
-from mmgrpo.settings.cache_policy import CacheDecision, cache_warnings, decide_cache
+from mmgrpo.settings.cache_policy import ROLLOUT, CacheDecision, cache_warnings, decide_cache
 from mmgrpo.settings.families import QWEN3_VL, Family
 from mmgrpo.settings.gpus import read_gpus
 from mmgrpo.settings.model_name import likely_family, model_folder
@@ -27,12 +27,16 @@ class Plan:
     settings: Settings
     family: Family
     gpus: int
-    """Workers that share the batch: one on the CPU."""
+    """Workers that share the batch, on all nodes together: one a node on the CPU."""
     cache: CacheDecision
     verl: dict[str, Any]
     warnings: tuple[str, ...]
     sizing: Sizing | None = None
     """For GPUs."""
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.gpus // self.settings.nodes
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -63,7 +67,9 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
             f"{settings.model} is not on this machine, so these settings assume a {family.name} model. "
             "`train` reads its config, and refuses a family that it can't train."
         )
-    gpus = _worker_count(settings)
+    gpus_per_node = _worker_count(settings)
+    _refuse_replica_across_nodes(settings, gpus_per_node)
+    gpus = gpus_per_node * settings.nodes
     settings = _with_even_batch(settings, gpus)
     _refuse_uneven_batch(settings, gpus)
     if settings.data == CIRCLES:
@@ -71,9 +77,9 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
     version = installed_vllm_version() if vllm_version is None else vllm_version
     cache = decide_cache(settings.prefix_caching, settings.mm_cache_gb, version, family)
     parameters = parameter_count(settings.model)
-    sizing = (
-        size_for_gpus(settings, parameters, _gpu_bytes(settings, gpus), gpus) if settings.device == "cuda" else None
-    )
+    sizing = None
+    if settings.device == "cuda":
+        sizing = size_for_gpus(settings, parameters, _gpu_bytes(settings, gpus_per_node), gpus)
     verl = verl_overrides(settings, family, cache, gpus, sizing, parameters)
     return Plan(settings, family, gpus, cache, verl, (*warnings, *cache_warnings(cache, family)), sizing)
 
@@ -96,6 +102,18 @@ def _worker_count(settings: Settings) -> int:
     if settings.gpus not in (None, 1):
         raise InputError(f"gpus is {settings.gpus}, but the device is cpu.", "Leave gpus unset on the CPU.")
     return 1
+
+
+def _refuse_replica_across_nodes(settings: Settings, gpus_per_node: int) -> None:
+    sizes = (
+        settings.verl.get(f"{ROLLOUT}.{kind}_parallel_size") for kind in ("tensor_model", "data", "pipeline_model")
+    )
+    replica = math.prod(size for size in sizes if isinstance(size, int) and size > 0)
+    if settings.nodes > 1 and gpus_per_node % replica:
+        raise InputError(
+            f"A vLLM replica of {replica} GPUs would span nodes of {gpus_per_node}.",
+            f"Make {ROLLOUT}.tensor_model_parallel_size a divisor of gpus.",
+        )
 
 
 def _gpu_bytes(settings: Settings, gpus: int) -> int | None:

@@ -103,7 +103,9 @@ class Settings(BaseModel):
     device: Annotated[Device, BeforeValidator(_folded)] = "cuda"
     """`cuda` trains on the GPUs, `cpu` runs the demo. There is no fallback from one to the other."""
     gpus: int | None = Field(default=None, ge=1, le=64)
-    """How many GPUs to use. Unset: all that are visible."""
+    """How many GPUs to use on each node. Unset: all that are visible."""
+    nodes: int = Field(default=1, ge=1, le=256)
+    """How many machines train together. Each runs the same command, and all share the run folder."""
     gpu_memory_gb: float | None = Field(default=None, ge=4, le=1024)
     """The memory of one GPU, from which offload and batching are worked out. Unset: as the driver tells it."""
     model: str = Field(default="Qwen/Qwen3-VL-2B-Instruct", min_length=1)
@@ -189,6 +191,8 @@ class Settings(BaseModel):
     """How long one step's or one validation's rollouts may take in all."""
     phase_timeout_seconds: float = Field(default=1800, gt=0)
     """How long start-up, a step, a save, a validation or the export may take in all."""
+    join_timeout_seconds: float = Field(default=900, gt=0)
+    """How long a node waits for the others to turn up."""
     deadlines: Annotated[dict[Activity, PositiveFloat], BeforeValidator(_deadlines)] = Field(default_factory=dict)
     """Seconds without progress that make a stall, as in `rollouts=300 save=900`. Unset: learnt from the run."""
     max_restarts: int = Field(default=3, ge=0)

@@ -31,6 +31,7 @@ SETTING_BY_VERL_KEY = {
     "data.train_batch_size": "batch_size",
     "trainer.max_actor_ckpt_to_keep": "keep_checkpoints",
     "trainer.n_gpus_per_node": "gpus",
+    "trainer.nnodes": "nodes",
     "trainer.save_freq": "save_every",
     "trainer.test_freq": "val_every",
     "trainer.total_training_steps": "steps",
@@ -61,7 +62,7 @@ def verl_overrides(
 
 
 def _from_settings(settings: Settings, family: Family, gpus: int) -> dict[str, Any]:
-    mini_batch_size = settings.mini_batch_size or settings.batch_size
+    mini_batch_size, gpus_per_node = settings.mini_batch_size or settings.batch_size, gpus // settings.nodes
     return {
         **{key: getattr(settings, name) for key, name in SETTING_BY_VERL_KEY.items()},
         "algorithm.adv_estimator": "grpo",
@@ -82,13 +83,13 @@ def _from_settings(settings: Settings, family: Family, gpus: int) -> dict[str, A
         # verl's own agent and reward workers, which Agent Lightning never calls.
         f"{ROLLOUT}.agent.num_workers": 0,
         "reward.num_workers": 0,
-        "trainer.n_gpus_per_node": gpus,
+        "trainer.n_gpus_per_node": gpus_per_node,
         "trainer.project_name": "mmgrpo",
         "trainer.experiment_name": settings.run_dir.name.replace("$", "_").replace("?", "_"),
         "trainer.logger": ["console", "tensorboard", *(["wandb"] if settings.wandb else [])],
         # Logical CPUs. verl reserves three a GPU, and waits for ever on a machine that reports fewer.
-        f"{RAY}.num_cpus": 3 * gpus + 3,
-        f"{RAY}.num_gpus": gpus,
+        f"{RAY}.num_cpus": 3 * gpus_per_node + 3,
+        f"{RAY}.num_gpus": gpus_per_node,
     }
 
 

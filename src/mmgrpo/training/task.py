@@ -1,34 +1,19 @@
-"""Starts Ray and builds the trainer on it, in place of Agent Lightning's run_ppo, which fixes the class."""
+"""Builds the trainer, in place of Agent Lightning's run_ppo, which fixes the class."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
-import ray
 from agentlightning.verl.dataset import LoadedDataset
-from omegaconf import OmegaConf
-from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 from verl.trainer.main_ppo import TaskRunner
 from verl.utils.tokenizer import hf_processor, hf_tokenizer
 
-from mmgrpo.compat import ray_api_server
 from mmgrpo.data.sample import Sample, Split
 from mmgrpo.errors import InputError
 from mmgrpo.rollout.job import Job
+from mmgrpo.training.cluster import own_ray
 from mmgrpo.training.trainer import Trainer
 
-
-@contextmanager
-def own_ray(config: Any, job: Job) -> Iterator[None]:
-    """A Ray for this run alone, on loopback, without Agent Lightning's worker hook (verl#1752)."""
-    ray_api_server.repair()
-    ours = {"runtime_env": get_ppo_ray_runtime_env(), "include_dashboard": False}
-    options: Any = OmegaConf.to_container(OmegaConf.merge(ours, config.ray_kwargs.ray_init))
-    ray.init(**options | {"address": "local", "_node_ip_address": "127.0.0.1", "_temp_dir": str(job.scratch)})
-    try:
-        yield
-    finally:
-        ray.shutdown()
+__all__ = ["build_trainer", "own_ray"]
 
 
 def build_trainer(config: Any, job: Job, samples: Iterable[Sample], gateway_key: str) -> Trainer:

@@ -17,6 +17,7 @@ from mmgrpo.rollout.agent import rollout_options
 from mmgrpo.rollout.job import Job
 from mmgrpo.settings.shortcuts import old_log_probs_are_redundant, rows_without_advantage_are_idle
 from mmgrpo.training import batch_checks, shortcuts
+from mmgrpo.training.cluster import wait_for_shards
 from mmgrpo.training.rollouts import CheckedRolloutManager, OnWait, cut_off_share
 
 Metrics = dict[str, Any]
@@ -99,6 +100,8 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
 
     def save(self, folder: Path) -> None:
         self.actor_rollout_wg.save_checkpoint(str(folder), None, self.global_steps)
+        if self._settings.nodes > 1:
+            wait_for_shards(self.actor_rollout_wg.workers, folder)
 
     def _next_train_batch_dict(self) -> Any:
         rows = rows_for_step(

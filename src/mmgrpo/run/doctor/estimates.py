@@ -1,8 +1,14 @@
 """What a run needs. The figures for GPUs are reasoned from tensor sizes, not measured."""
 
-from mmgrpo.run.doctor.finding import GB
 from mmgrpo.settings.plan import Plan
-from mmgrpo.settings.sizing import BF16_BYTES, CUDA_CONTEXTS_BYTES, LOGIT_BYTES_PER_TOKEN, state_bytes, training_bytes
+from mmgrpo.settings.sizing import (
+    BF16_BYTES,
+    CUDA_CONTEXTS_BYTES,
+    GB,
+    LOGIT_BYTES_PER_TOKEN,
+    state_bytes,
+    training_bytes,
+)
 
 
 def gpu_bytes(plan: Plan, parameters: int) -> float:
@@ -18,9 +24,9 @@ def gpu_bytes(plan: Plan, parameters: int) -> float:
 
 
 def ram_bytes(plan: Plan, parameters: int) -> int:
-    """The processes themselves, and the actor's state, which waits in RAM while vLLM has the GPUs."""
-    processes = 6 * GB if plan.settings.device == "cpu" else (8 + 8 * plan.gpus) * GB
-    return processes + sum(state_bytes(plan.settings)) * parameters
+    """On each node: the processes themselves, and the actor's state, which waits in RAM while vLLM has the GPUs."""
+    processes = 6 * GB if plan.settings.device == "cpu" else (8 + 8 * plan.gpus_per_node) * GB
+    return processes + sum(state_bytes(plan.settings)) * parameters // plan.settings.nodes
 
 
 def disk_bytes(plan: Plan, parameters: int) -> int:
@@ -29,4 +35,4 @@ def disk_bytes(plan: Plan, parameters: int) -> int:
 
 
 def threads(plan: Plan) -> int:
-    return 1024 if plan.settings.device == "cpu" else 2048 + 1024 * plan.gpus
+    return 1024 if plan.settings.device == "cpu" else 2048 + 1024 * plan.gpus_per_node

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-GB = 1024**3
+from mmgrpo.settings.sizing import GB
+
 Level = Literal["ok", "warning", "error"]
 
 

@@ -30,11 +30,11 @@ def check_gpus(host: GpuHost, plan: Plan) -> Iterator[Finding]:
     )
     yield judge(
         "gpu",
-        len(host.gpus) >= plan.gpus,
-        f"GPUs visible: {len(host.gpus)}; the run uses {plan.gpus}.",
+        len(host.gpus) >= plan.gpus_per_node,
+        f"GPUs visible: {len(host.gpus)}; the run uses {plan.gpus_per_node}.",
         "Lower MMGRPO_GPUS, or give the container more GPUs.",
     )
-    weakest = min(host.gpus[: plan.gpus], key=lambda gpu: gpu.capability)
+    weakest = min(host.gpus[: plan.gpus_per_node], key=lambda gpu: gpu.capability)
     capability = "{}.{}".format(*weakest.capability)
     yield judge(
         "capability",
@@ -45,7 +45,7 @@ def check_gpus(host: GpuHost, plan: Plan) -> Iterator[Finding]:
 
 
 def check_gpu_memory(host: GpuHost, plan: Plan, parameters: int) -> Iterator[Finding]:
-    if free := [gpu.free_bytes for gpu in host.gpus[: plan.gpus] if gpu.free_bytes is not None]:
+    if free := [gpu.free_bytes for gpu in host.gpus[: plan.gpus_per_node] if gpu.free_bytes is not None]:
         yield against_estimate(
             "gpu-memory",
             "Free memory on the fullest GPU",

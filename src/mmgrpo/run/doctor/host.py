@@ -12,9 +12,10 @@ import psutil
 from mmgrpo.files import cache_dir
 from mmgrpo.run.doctor import estimates
 from mmgrpo.run.doctor.cgroup import cgroup_limit
-from mmgrpo.run.doctor.finding import GB, Finding, against_estimate, judge, size
+from mmgrpo.run.doctor.finding import Finding, against_estimate, judge, size
 from mmgrpo.run.shared_memory import SHARED_MEMORY
 from mmgrpo.settings.plan import Plan
+from mmgrpo.settings.sizing import GB
 
 # vLLM's message queues alone map 400 MB, and a write past the limit is a bus error.
 MINIMUM_SHARED_BYTES = GB // 2
