@@ -10,19 +10,13 @@ import yaml
 
 from mmgrpo.rollout.request import user_turn
 from mmgrpo.run.folder import RunFolder
-from tests.containers.images import BUILD_SECONDS, IMAGES, Project, docker_run, inspect
+from tests.containers.images import BUILD_SECONDS, Project, docker_run, inspect
 from tests.data.layouts import ROWS, embedded, write_pictures, write_table
 from tests.stack.breaking import TRAIN_ROWS, VARIABLES, assert_as_if_unbroken, last_step, record
 from tests.support import ROOT, run, wait_for
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(2 * BUILD_SECONDS)]
 HOST_USER = os.getuid() or 4321
-
-
-@pytest.fixture(scope="module")
-def image(project):
-    project.compose("build", "cpu", check=True)
-    return IMAGES["cpu"]
 
 
 @pytest.mark.stack

@@ -33,6 +33,8 @@ def config(
     answer_column: options.AnswerColumn = None,
     skip_bad_rows: options.SkipBadRows = None,
     allow_image_urls: options.AllowImageUrls = None,
+    gpus: options.Gpus = None,
+    nodes: options.Nodes = None,
 ) -> None:
     """Show what train would use. Needs no network and no GPU."""
     from mmgrpo.run.train import save_config

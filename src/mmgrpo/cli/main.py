@@ -16,6 +16,7 @@ from mmgrpo.cli.score import score
 from mmgrpo.cli.serve import serve
 from mmgrpo.cli.status import status
 from mmgrpo.cli.stop import stop
+from mmgrpo.cli.submit import submit
 from mmgrpo.cli.train import train
 from mmgrpo.errors import ExitCode, Interrupted, RunError
 
@@ -25,7 +26,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, config, status, stop, diagnose, score, evaluate, export, serve, doctor, probe, acceptance):
+RUNNING = (train, submit, config, status, stop, diagnose)
+for command in (*RUNNING, score, evaluate, export, serve, doctor, probe, acceptance):
     app.command("eval" if command is evaluate else None)(command)
 app.add_typer(data.app, name="data")
 

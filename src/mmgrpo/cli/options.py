@@ -27,6 +27,8 @@ Arguments = Annotated[
     typer.Argument(metavar="[RECIPE] [a.b.c=value]...", help="A YAML recipe, and overrides of verl's config."),
 ]
 Device = Annotated[str | None, _flag("cuda|cpu", "Where to train. Default: cuda.")]
+Gpus = Annotated[str | None, _flag("N", "GPUs on each node.")]
+Nodes = Annotated[str | None, _flag("N", "Machines that train together.")]
 Model = Annotated[str | None, _flag("M", "A Hub name, a folder, or tiny.")]
 Data = Annotated[str | None, _flag("DATA", "A file, a folder, a Hub dataset, or circles.")]
 Reward = Annotated[str | None, _flag("R", "count, exact, numeric, choice, anls, vqa, math, file.py:function; a sum.")]

@@ -21,6 +21,8 @@ def train(
     answer_column: options.AnswerColumn = None,
     skip_bad_rows: options.SkipBadRows = None,
     allow_image_urls: options.AllowImageUrls = None,
+    gpus: options.Gpus = None,
+    nodes: options.Nodes = None,
 ) -> None:
     """Train, or resume where the run folder holds a checkpoint."""
     from mmgrpo.run.train import train as run

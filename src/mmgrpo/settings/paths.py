@@ -29,12 +29,12 @@ def beside_recipe(values: Mapping[str, Any], recipe: Path) -> dict[str, Any]:
         candidates = (path, str(recipe.parent / path), str(recipe.parent / path.replace("\\", "/")))
         return next((candidate for candidate in candidates if os.path.lexists(candidate)), path)
 
-    return {**values, **_moved(values, find)}
+    return {**values, **moved_paths(values, find)}
 
 
 def absolute_paths(values: Mapping[str, Any]) -> dict[str, str]:
     """The changes after which the settings mean the same from any working folder."""
-    return _moved(values, lambda path: path if hub_dataset(path) else str(_expanded(path).absolute()))
+    return moved_paths(values, lambda path: path if hub_dataset(path) else str(_expanded(path).absolute()))
 
 
 def _expanded(path: str) -> Path:
@@ -43,7 +43,8 @@ def _expanded(path: str) -> Path:
     return Path(path)
 
 
-def _moved(values: Mapping[str, Any], move: Callable[[str], str]) -> dict[str, str]:
+def moved_paths(values: Mapping[str, Any], move: Callable[[str], str]) -> dict[str, str]:
+    """The settings that name files, with `move` applied to each path and to each Hub dataset."""
     given = {name: value for name, value in values.items() if isinstance(value, str) and value}
     moved = {name: move(given[name]) for name in ("data", "val_data") if given.get(name, CIRCLES).lower() != CIRCLES}
     with suppress(KeyError, ValueError):  # the settings' own check explains a bad one

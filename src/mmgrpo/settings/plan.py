@@ -14,7 +14,7 @@ from mmgrpo.settings.paths import CIRCLES, absolute_paths
 from mmgrpo.settings.pins import installed_vllm_version
 from mmgrpo.settings.schema import Settings
 from mmgrpo.settings.sizing import GB, Sizing, parameter_count, size_for_gpus
-from mmgrpo.settings.verl_config import verl_overrides
+from mmgrpo.settings.verl_config import RAY_RESOURCES, verl_overrides
 from mmgrpo.settings.yaml_text import format_yaml
 
 # The circles' question within its chat template, with room for a default system prompt.
@@ -37,6 +37,11 @@ class Plan:
     @property
     def gpus_per_node(self) -> int:
         return self.gpus // self.settings.nodes
+
+    @property
+    def ray_resources(self) -> dict[str, int]:
+        """What each node offers to Ray."""
+        return {name: self.verl["ray_kwargs"]["ray_init"][name] for name in RAY_RESOURCES}
 
     def as_json(self) -> dict[str, Any]:
         return {

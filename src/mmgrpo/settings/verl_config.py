@@ -12,6 +12,7 @@ from mmgrpo.settings.sizing import SMALL_PARAMETERS, Sizing
 
 REFERENCE = "actor_rollout_ref.ref"
 RAY = "ray_kwargs.ray_init"
+RAY_RESOURCES = ("num_cpus", "num_gpus", "object_store_memory")
 AGENT_CLASS = "agentlightning.local.agent_class"
 MIB = 1024**2
 MAX_ROWS_PER_PASS = {"cuda": 8, "cpu": 16}

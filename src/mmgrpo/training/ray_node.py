@@ -13,7 +13,6 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 RETRY_SECONDS = 0.5
-RESOURCES = ("num_cpus", "num_gpus", "object_store_memory")
 
 
 def node_name(rank: int) -> str:
@@ -26,7 +25,7 @@ def main(rank: str, node_address: str, head: str, resources: str, scratch: str) 
     while not _is_open(host, int(port)):
         time.sleep(RETRY_SECONDS)
     place = {"node_name": node_name(int(rank)), "node_ip_address": node_address, "gcs_address": head}
-    sizes = {name: size for name, size in json.loads(resources).items() if name in RESOURCES}
+    sizes = json.loads(resources)
     Node(RayParams(**place, **sizes, temp_dir=scratch), head=False, shutdown_at_exit=False, spawn_reaper=False)
     while True:
         signal.pause()

@@ -140,7 +140,7 @@ class _Worker:
             environ |= interface_variables(link.own_address) | {"RAY_AUTH_TOKEN": started_by.ray_token}
             stack = Stack(running, environ, scratch, self._logs, plan.settings.fork_workers)
             place = [str(self._placement.rank), link.own_address, f"{link.peer_address}:{self._placement.port + 1}"]
-            resources = json.dumps(plan.verl["ray_kwargs"]["ray_init"])
+            resources = json.dumps(plan.ray_resources)
             stack.start("ray", ["mmgrpo.training.ray_node", *place, resources, str(scratch)])
             vitals, looked_at = Vitals(), 0.0
             while (orders := self._next_orders()).attempt == started_by.attempt and not orders.ended:

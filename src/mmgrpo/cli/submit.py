@@ -1,0 +1,66 @@
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mmgrpo.cli import options
+
+
+def _job(metavar: str, help_text: str, **limits: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help_text, show_default=False, rich_help_panel="The job", **limits)
+
+
+def submit(
+    context: typer.Context,
+    platform: Annotated[str, typer.Argument(help="skypilot, kubernetes, rayjob, slurm or aws-batch.")],
+    image: Annotated[str, _job("REF", "The mmgrpo image, where the platform can pull it.")],
+    arguments: options.Arguments = None,
+    name: Annotated[str | None, _job("NAME", "Of the job and its run folder. Default: the recipe's.")] = None,
+    storage: Annotated[str | None, _job("S", "The bucket, volume claim, shared folder or EFS id.")] = None,
+    gpu_type: Annotated[str | None, _job("TYPE", "As the platform names it.")] = None,
+    cpus: Annotated[int | None, _job("N", "On each node. Default: 4, and 4 a GPU.", min=1)] = None,
+    memory_gb: Annotated[int | None, _job("N", "On each node. Default: by the model's size.", min=1)] = None,
+    spot: Annotated[bool, typer.Option("--spot", help="Use spot machines.", rich_help_panel="The job")] = False,
+    retries: Annotated[int | None, _job("N", "After a failure other than bad input.", min=0, max=100)] = None,
+    secret: Annotated[list[str] | None, _job("NAME", "A variable that the job gets by reference. Repeatable.")] = None,
+    secret_store: Annotated[str | None, _job("S", "The Kubernetes Secret, or the Secrets Manager ARN.")] = None,
+    queue: Annotated[str | None, _job("Q", "Slurm's partition, or Batch's job queue.")] = None,
+    namespace: Annotated[str | None, _job("NS", "Kubernetes' namespace.")] = None,
+    infra: Annotated[str | None, _job("CLOUD", "SkyPilot's cloud, as in aws or gcp/us-central1.")] = None,
+    execution_role: Annotated[str | None, _job("ARN", "The role with which Batch reads secrets.")] = None,
+    runtime: Annotated[str | None, _job("pyxis|apptainer", "How Slurm runs the image.")] = None,
+    time_limit: Annotated[int | None, _job("MINUTES", "Of each turn in Slurm.", min=1)] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the spec, and submit nothing.")] = False,
+    gpus: options.Gpus = None,
+    nodes: options.Nodes = None,
+    device: options.Device = None,
+    model: options.Model = None,
+    data: options.Data = None,
+    reward: options.Reward = None,
+    steps: options.Steps = None,
+    save_every: options.SaveEvery = None,
+    run_dir: options.RunDir = None,
+    train_size: options.TrainSize = None,
+    val_size: options.ValSize = None,
+    seed: options.Seed = None,
+    image_column: options.ImageColumn = None,
+    question_column: options.QuestionColumn = None,
+    answer_column: options.AnswerColumn = None,
+    skip_bad_rows: options.SkipBadRows = None,
+    allow_image_urls: options.AllowImageUrls = None,
+) -> None:
+    """Send a run to a cluster or a cloud."""
+    from mmgrpo.cloud.job import Request
+    from mmgrpo.cloud.submit import prepare_submission, usual_name
+
+    recipe = next((Path(argument) for argument in arguments or () if not options.OVERRIDE.match(argument)), None)
+    given: dict[str, Any] = {field.name: context.params[field.name] for field in fields(Request)}
+    request = Request(**given | {"name": usual_name(recipe) if name is None else name, "secret": tuple(secret or ())})
+    submission = prepare_submission(platform, options.settings_from(context), request)
+    for note in submission.notes():
+        typer.echo(f"Note: {note}", err=True)
+    if dry_run:
+        typer.echo(submission.spec, nl=False)
+    else:
+        submission.hand_over(typer.echo)

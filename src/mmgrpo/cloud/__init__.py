@@ -1,0 +1,1 @@
+"""One description of a cloud job, and one renderer a platform."""

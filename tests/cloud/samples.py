@@ -1,0 +1,28 @@
+"""The rendered samples in examples/cloud. python -m tests.cloud.samples writes them."""
+
+from tests.cloud.specs import AWS_SECRETS, IMAGE
+from tests.support import MMGRPO, ROOT, run
+
+FOLDER = ROOT / "examples/cloud"
+SAMPLES = {
+    "skypilot.yaml": "skypilot --storage s3://my-bucket --nodes 2 --spot --secret HF_TOKEN",
+    "kubernetes.yaml": "kubernetes --spot",
+    "kubernetes-2-nodes.yaml": "kubernetes --nodes 2",
+    "rayjob.yaml": "rayjob --nodes 2",
+    "slurm-pyxis.sbatch": "slurm --storage /shared/me --nodes 2 --time-limit 240",
+    "slurm-apptainer.sbatch": "slurm --storage /shared/me --runtime apptainer",
+    "aws-batch.json": "aws-batch --storage fs-0123456789abcdef0 "
+    + " ".join(f"--{name.replace('_', '-')} {value}" for name, value in AWS_SECRETS.items()),
+}
+
+
+def rendered(sample):
+    platform, *options = SAMPLES[sample].split()
+    command = [MMGRPO, "submit", platform, "examples/chartqa/recipe.yaml", "--image", IMAGE, "--gpus", 2, *options]
+    output = run(*command, "--dry-run", cwd=ROOT, check=True, HF_HOME="/nonexistent", HF_TOKEN="").stdout
+    return "".join(line for line in output.splitlines(keepends=True) if not line.startswith("Note: "))
+
+
+if __name__ == "__main__":
+    for sample in SAMPLES:
+        (FOLDER / sample).write_text(rendered(sample))

@@ -1,0 +1,239 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmgrpo.cloud.submit import usual_name
+from mmgrpo.cloud.variables import as_variables
+from mmgrpo.errors import InputError
+from mmgrpo.settings.load import load_settings, misspelt_variables
+from tests.cloud.samples import FOLDER, SAMPLES, rendered
+from tests.cloud.specs import ALL, AWS_SECRETS, IMAGE, NASTY, run_script, spec, start_in, submission
+from tests.support import MMGRPO, run
+
+HUB_DATA = {"data": "hf://datasets/owner/name"}
+SCRIPTED = ("skypilot", "slurm")
+
+
+@pytest.fixture(autouse=True)
+def laptop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HF_TOKEN", "WANDB_API_KEY", "WANDB_MODE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def arrived(platform, folder, *overrides, **options):
+    return load_settings(environ=start_in(platform, spec(platform, *overrides, **options), folder).variables)
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_the_samples_are_current(sample):
+    assert (FOLDER / sample).read_text() == rendered(sample), "run: python -m tests.cloud.samples"
+
+
+def test_the_scripts_pass_shellcheck(tmp_path):
+    (tmp_path / "run.sh").write_text(yaml.safe_load(spec("skypilot"))["run"])
+    shellcheck = Path(sys.executable).with_name("shellcheck")
+    # A prompt's JSON is meant to stay unexpanded.
+    run(shellcheck, "--shell=bash", "--exclude=SC2089,SC2090", "run.sh", *FOLDER.glob("*.sbatch"), check=True)
+
+
+@given(
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "device": st.sampled_from(["cpu", "cuda"]),
+            "system_prompt": st.text(min_size=1),
+            "train_split": st.sampled_from(["010", "no", "null", "1e3", " a", "~"]),
+            "learning_rate": st.floats(1e-12, 1),
+            "lora_rank": st.integers(1, 64),
+            "batch_size": st.sampled_from([8, 32]),
+            "stop_on_alarm": st.booleans(),
+            "deadlines": st.just("rollouts=30.5"),
+            "prefix_caching": st.sampled_from(["on", "off"]),
+        },
+    )
+)
+def test_any_settings_come_back_from_their_variables(flags):
+    settings = load_settings(
+        flags=HUB_DATA | flags, overrides=["actor_rollout_ref.actor.kl_loss_coef=1e-3"], environ={}
+    )
+    variables = as_variables(settings)
+    assert load_settings(environ=variables).model_dump() == settings.model_dump()
+    assert ("MMGRPO_BATCH_SIZE" in variables) is ("batch_size" in settings.model_fields_set)
+    assert all(value.isascii() and value.isprintable() and not {*"$`'"} & {*value} for value in variables.values())
+    assert not misspelt_variables(variables)
+
+
+def test_a_variable_that_is_not_json_is_refused():
+    with pytest.raises(InputError, match="MMGRPO_SYSTEM_PROMPT_JSON is not JSON"):
+        load_settings(environ={"MMGRPO_SYSTEM_PROMPT_JSON": "plain"})
+
+
+@pytest.mark.parametrize("platform", ALL)
+def test_prompts_and_run_folders_arrive_unchanged(platform, tmp_path):
+    texts = {"system_prompt": NASTY, "prompt_template": "{question}" + NASTY, "answer_column": NASTY}
+    settings = arrived(platform, tmp_path / "node", settings=HUB_DATA | texts | {"run_dir": f"runs/{NASTY}x"})
+    assert {name: getattr(settings, name) for name in texts} == texts
+    assert settings.run_dir == Path(tmp_path if platform == "slurm" else "/storage", f"runs/{NASTY}x")
+    assert not list(tmp_path.rglob("x"))
+
+
+@pytest.mark.parametrize("option", ["name", "image", "storage", "gpu_type", "queue", "namespace", "infra"])
+@pytest.mark.parametrize("text", ["a'b", 'a"b', "a\nb", "a\n", "$(id)", "${HOME}", "a,b;c"])
+@pytest.mark.parametrize("platform", ALL)
+def test_options_that_a_platform_could_misread_are_refused(platform, option, text):
+    with pytest.raises(InputError):
+        spec(platform, **{option: text})
+
+
+@pytest.mark.parametrize("platform", ALL)
+def test_secrets_go_by_name_alone(platform, monkeypatch):
+    secrets = {"HF_TOKEN": "hf_0123456789", "WANDB_API_KEY": "0123456789abcdef"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    options = {"secret": ("HF_TOKEN",), **(AWS_SECRETS if platform == "aws-batch" else {})}
+    text = spec(platform, settings={"wandb": True}, **options)
+    assert all(name in text and value not in text for name, value in secrets.items())
+    with pytest.raises(InputError, match="The value of HF_TOKEN is in a setting"):
+        spec(platform, settings=HUB_DATA | {"system_prompt": secrets["HF_TOKEN"]}, **options)
+    with pytest.raises(InputError) as refusal:
+        spec(platform, secret=(f"HF_TOKEN={secrets['HF_TOKEN']}",))
+    assert secrets["HF_TOKEN"] not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("platform", "options", "cause"),
+    [
+        ("aws-batch", {"settings": {"nodes": 2}}, "has one node"),
+        ("aws-batch", {"spot": True}, "--queue"),
+        ("aws-batch", {"retries": 10}, "9 times at most"),
+        ("aws-batch", {"secret": ("HF_TOKEN",)}, "Secrets Manager"),
+        ("aws-batch", {"settings": HUB_DATA | {"system_prompt": 30_000 * "a"}}, "24 KB"),
+        ("slurm", {"spot": True}, "preemptible"),
+        ("slurm", {"time_limit": 3}, "at least 7"),
+        ("slurm", {"storage": "/a b"}, "pyxis can't mount"),
+        ("kubernetes", {"time_limit": 60}, "nothing for --time-limit"),
+        ("kubernetes", {"settings": {"run_dir": "/tmp/../var/run1"}}, "would be lost"),
+        ("kubernetes", {"settings": HUB_DATA | {"system_prompt": 200_000 * "a"}}, "over 100,000 bytes"),
+        ("skypilot", {"gpu_type": "V100"}, "can't run flash-attn"),
+        ("skypilot", {"settings": {"gpus": 3, "batch_size": 32}}, "share evenly among 3"),
+        ("skypilot", {"settings": {"gpus": 2, "nodes": 3, "batch_size": 32}}, "share evenly among 6"),
+        ("rayjob", {"settings": {"data": "missing.csv"}}, "There is no"),
+        ("nomad", {}, "no platform"),
+    ],
+)
+def test_what_cant_work_is_refused(platform, options, cause):
+    with pytest.raises(InputError, match=cause):
+        spec(platform, **options)
+
+
+def test_a_replica_may_not_span_nodes():
+    with pytest.raises(InputError, match="would span nodes"):
+        spec("slurm", "actor_rollout_ref.rollout.tensor_model_parallel_size=4", settings={"gpus": 2, "nodes": 2})
+
+
+@pytest.fixture
+def own_files(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/rows.csv").touch()
+    (tmp_path / "reward.py").touch()
+    return {"data": "mine/rows.csv", "reward": "0.5*reward.py:score + exact"}
+
+
+def test_skypilot_uploads_the_datas_folder_and_the_reward(own_files, tmp_path):
+    text = spec("skypilot", settings=own_files)
+    settings = load_settings(environ=yaml.safe_load(text)["envs"])
+    assert (settings.data, settings.reward) == ("/inputs/0/mine/rows.csv", "0.5*/inputs/1/reward.py:score + exact")
+    mounts = yaml.safe_load(text)["file_mounts"]
+    assert (mounts["/inputs/0/mine"], mounts["/inputs/1/reward.py"]) == (f"{tmp_path}/mine", f"{tmp_path}/reward.py")
+
+
+def test_skypilot_refuses_an_upload_that_would_leak_or_lose_files(own_files, tmp_path):
+    run("git", "init", check=True)
+    (tmp_path / ".gitignore").write_text("mine/*\n")
+    with pytest.raises(InputError, match="would leave out what git ignores"):
+        spec("skypilot", settings=own_files)
+    (tmp_path / "mine/.skyignore").touch()
+    assert "/inputs/0/mine" in spec("skypilot", settings=own_files)
+    (tmp_path / "mine/.env").touch()
+    with pytest.raises(InputError, match="may hold secrets"):
+        spec("skypilot", settings=own_files)
+    shutil.move(tmp_path / "mine", tmp_path / "${HOME}")
+    with pytest.raises(InputError, match="pass through a shell"):
+        spec("skypilot", settings={"data": "${HOME}/rows.csv"})
+
+
+def test_slurm_mounts_files_outside_the_storage_read_only(own_files, tmp_path):
+    text = spec("slurm", settings=own_files | {"reward": "exact"}, storage="/shared/my files", runtime="apptainer")
+    assert f"'--bind=/shared/my files:/shared/my files' --bind={tmp_path}/mine:{tmp_path}/mine:ro docker://" in text
+
+
+@pytest.mark.parametrize("platform", ["kubernetes", "rayjob", "aws-batch"])
+def test_the_others_say_how_to_make_files_reachable(platform, own_files, tmp_path):
+    with pytest.raises(InputError, match=r"name it as /storage/rows\.csv"):
+        spec(platform, settings=own_files)
+    there = {"data": "/storage/my rows.csv", "reward": "/storage/r.py:score", "model": "/storage/Qwen3-VL-8B"}
+    settings = arrived(platform, tmp_path, settings=there)
+    assert {name: getattr(settings, name) for name in there} == there
+
+
+@pytest.mark.parametrize("platform", SCRIPTED)
+def test_scripts_retry_75_always_2_never_and_others_a_few_times(platform, tmp_path):
+    def outcomes(*codes):
+        results = [run_script(platform, spec(platform, retries=2), tmp_path, code)[0] for code in codes]
+        requeued = ["scontrol requeue 7" in result.stdout for result in results]
+        assert requeued == [platform == "slurm" and result.returncode == 75 for result in results]
+        return [result.returncode for result in results]
+
+    assert outcomes(0, 2, 75, 75, 75, 1, 137, 1, 75) == [0, 2, 75, 75, 75, 75, 75, 1, 75]
+
+
+def test_on_skypilot_the_leader_speaks_for_the_job(tmp_path):
+    assert run_script("skypilot", spec("skypilot"), tmp_path, 1, SKYPILOT_NODE_RANK=1)[0].returncode == 0
+
+
+def test_slurm_drops_stray_settings_and_stops_without_a_secret(tmp_path):
+    assert "MMGRPO_STEPS" not in run_script("slurm", spec("slurm"), tmp_path, MMGRPO_STEPS=3)[1].variables
+    result, _ = run_script("slurm", spec("slurm", secret=("HF_TOKEN",)), tmp_path)
+    assert (result.returncode, result.stdout) == (2, "Error: HF_TOKEN is not set.\n")
+
+
+def test_batch_submits_nothing_without_durable_storage():
+    with pytest.raises(InputError, match="would be lost"):
+        submission("aws-batch", queue="gpus").hand_over(print)
+
+
+def test_sky_gets_the_task_and_the_secrets_names(tmp_path):
+    (tmp_path / "sky").write_text('#!/bin/sh\necho "sky $*"; for last; do :; done; /bin/cp "$last" task.yaml\n')
+    (tmp_path / "sky").chmod(0o755)
+    command = (MMGRPO, "submit", "skypilot", f"--image={IMAGE}", "--storage=gs://mine", "--name=n")
+    output = run(*command, PATH=tmp_path, HF_TOKEN="hf_0123456789", check=True).stdout
+    assert "sky jobs launch --yes --detach-run --secret=HF_TOKEN /" in output
+    assert "gcloud storage rsync --recursive gs://mine/runs/n n" in output
+    assert yaml.safe_load((tmp_path / "task.yaml").read_text())["secrets"] == {"HF_TOKEN": None}
+    missing = run(*command, PATH=tmp_path / "nowhere")
+    assert (missing.returncode, "sky is not on the PATH" in missing.stdout) == (2, True)
+
+
+def test_a_dry_run_imports_no_training_library():
+    script = (
+        "import sys; from mmgrpo.cli.main import app; app(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
+    )
+    output = run(
+        sys.executable, "-c", script, "submit", "aws-batch", f"--image={IMAGE}", "--dry-run", check=True
+    ).stdout
+    spec_text, _, modules = output[output.index("{") :].rpartition("}")
+    assert json.loads(spec_text + "}")["containerProperties"]["image"] == IMAGE
+    assert not {"torch", "ray", "verl", "vllm", "boto3"} & {*modules.split()}
+
+
+@given(st.text())
+def test_any_recipe_gives_a_name_that_passes(stem):
+    name = usual_name(Path(stem.replace("/", "") + ".yaml"))
+    assert yaml.safe_load(spec("kubernetes", name=name))["metadata"]["name"] == name
