@@ -1,4 +1,4 @@
-"""A mean score with its 95% interval."""
+"""A mean score, or its change, with a 95% interval."""
 
 import math
 import statistics
@@ -27,6 +27,21 @@ def estimate(scores: Sequence[float]) -> Estimate:
         pull = Z**2 / count
         middle, half = mean + pull / 2, math.sqrt(pull * mean * (1 - mean) + pull**2 / 4)
         return Estimate(mean, max(0, (middle - half) / (1 + pull)), min(1, (middle + half) / (1 + pull)))
+    return _student(scores)
+
+
+def paired_change(before: Sequence[float], after: Sequence[float]) -> Estimate:
+    """The mean change over the same rows. For scores of 0 and 1, Agresti and Min's interval, which holds for few."""
+    changes = [new - old for old, new in zip(before, after, strict=True)]
+    if not {*before, *after} <= {0, 1}:
+        return _student(changes)
+    count, gained, lost = len(changes) + 2, changes.count(1) + 0.5, changes.count(-1) + 0.5
+    middle, half = (gained - lost) / count, Z * math.sqrt(gained + lost - (gained - lost) ** 2 / count) / count
+    return Estimate(statistics.fmean(changes), max(-1, middle - half), min(1, middle + half))
+
+
+def _student(scores: Sequence[float]) -> Estimate:
+    count, mean = len(scores), statistics.fmean(scores)
     if count == 1:
         return Estimate(mean, -math.inf, math.inf)
     free = count - 1

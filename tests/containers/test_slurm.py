@@ -43,6 +43,8 @@ def test_a_job_trains_takes_the_warning_saves_requeues_and_finishes(sandbox, cac
     folder = RunFolder(storage / "runs/mine")
     with island(tmp_path) as place:
         start_slurm(place)
+        # As for any user. For root it would ask for every capability, which a sandboxed machine lacks.
+        place.variables["APPTAINER_NO_PRIVS"] = "1"
         job = ("--name=mine", f"--image={sandbox}", "--runtime=apptainer", f"--storage={storage}", "--time-limit=60")
         settings = ("--device=cpu", f"--steps={STEPS}", "--save-every=0", "--val-size=4")
         reward = "--reward=count + code/reward.py:slow"
@@ -51,7 +53,7 @@ def test_a_job_trains_takes_the_warning_saves_requeues_and_finishes(sandbox, cac
 
         def in_log(text):
             said = log.read_text() if log.exists() else ""
-            assert "Error:" not in said, said
+            assert not re.search("Error:|exit code [12]", said), said
             return text in said
 
         wait_for(lambda: in_log("step  1/"), 600)

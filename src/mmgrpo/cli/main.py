@@ -12,6 +12,7 @@ from mmgrpo.cli.doctor import doctor
 from mmgrpo.cli.evaluate import evaluate
 from mmgrpo.cli.export import export
 from mmgrpo.cli.probe import probe
+from mmgrpo.cli.report import report
 from mmgrpo.cli.score import score
 from mmgrpo.cli.serve import serve
 from mmgrpo.cli.status import status
@@ -26,7 +27,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-RUNNING = (train, submit, config, status, stop, diagnose)
+RUNNING = (train, submit, config, status, stop, diagnose, report)
 for command in (*RUNNING, score, evaluate, export, serve, doctor, probe, acceptance):
     app.command("eval" if command is evaluate else None)(command)
 app.add_typer(data.app, name="data")

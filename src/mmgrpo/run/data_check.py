@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from mmgrpo.data.dataset import Dataset
-from mmgrpo.data.summary import commonest_answer, describe, split_warnings
+from mmgrpo.data.summary import describe, split_warnings
 from mmgrpo.files import cache_dir
-from mmgrpo.rewards.reward import score_all
+from mmgrpo.run.baseline import commonest_answer_baseline
 from mmgrpo.run.samples import missing_side, read_dataset, reject_long_prompts
 from mmgrpo.settings.plan import Plan
 
@@ -32,11 +32,9 @@ def check_data(plan: Plan, measure_prompts: bool, say: Callable[[str], None]) ->
 
 
 def _baseline(dataset: Dataset, plan: Plan) -> str:
-    settings, answer = plan.settings, commonest_answer(dataset.samples)
-    held_out = [sample for sample in dataset.samples if sample.split == "val"]
-    cases = [(answer, sample.whole_row()) for sample in held_out or dataset.samples]
-    scores = score_all(settings.reward, settings.reward_timeout_seconds, cases)
+    settings = plan.settings
+    baseline = commonest_answer_baseline(dataset.samples, settings.reward, settings.reward_timeout_seconds)
     return (
-        f"Baseline: always giving the commonest answer, {answer[:60]!r}, scores {sum(scores) / len(scores):.3f} "
-        f"on {'the held-out' if held_out else 'all'} rows by {settings.reward}"
+        f"Baseline: always giving the commonest answer, {baseline.answer[:60]!r}, scores {baseline.score:.3f} "
+        f"on {'the held-out' if dataset.count('val') else 'all'} rows by {settings.reward}"
     )

@@ -34,6 +34,9 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.model = path / "model"
         self.history = History(path / "history.jsonl")
+        self.baseline = path / "baseline.json"
+        self.times = path / "times.json"
+        self.report = path / "report.html"
         self._claim = Claim(path)
 
     @contextmanager

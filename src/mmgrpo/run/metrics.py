@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mmgrpo.errors import InputError
 from mmgrpo.files import write_atomically
 
 Line = dict[str, Any]
@@ -18,6 +19,22 @@ def plain_numbers(metrics: Mapping[str, Any]) -> Line:
     return {name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()}
 
 
+def read_lines(path: Path, *keys: str) -> list[Line]:
+    """The objects of a JSON Lines file, each of which has these keys."""
+    content = path.read_bytes()
+    texts = content.decode(json.detect_encoding(content), errors="replace").split("\n")
+    lines = []
+    for number, text in enumerate(texts, 1):
+        try:
+            line = json.loads(text)
+            lines.append(line | {key: line[key] for key in keys})
+        except (ValueError, LookupError, TypeError) as error:
+            # The last may be one that a kill cut short.
+            if text.strip() and (number < len(texts) or not text.startswith("{")):
+                raise InputError(f"Line {number} of {path} is damaged.", "Restore it, or delete the line.") from error
+    return lines
+
+
 class MetricsLog:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -25,8 +42,7 @@ class MetricsLog:
     def read(self) -> list[Line]:
         if not self.path.exists():
             return []
-        # What follows the last line end is empty, or a line that a kill cut short.
-        return [json.loads(line) for line in self.path.read_bytes().split(b"\n")[:-1] if line.strip()]
+        return read_lines(self.path, "step")
 
     def append(self, line: Line) -> None:
         with self.path.open("a", encoding="utf-8") as file:

@@ -10,6 +10,7 @@ from typing import Any
 from mmgrpo.errors import Breakdown, InputError, Interrupted, RunError
 from mmgrpo.run.folder import RunFolder, State
 from mmgrpo.run.metrics import Line
+from mmgrpo.run.phase_times import PhaseTimes
 from mmgrpo.run.watch.deadlines import Deadlines
 from mmgrpo.settings.schema import Activity, Settings
 
@@ -27,8 +28,9 @@ STATUS_SECONDS = 5
 
 
 class Progress:
-    def __init__(self, folder: RunFolder, step: int, settings: Settings) -> None:
+    def __init__(self, folder: RunFolder, step: int, settings: Settings, began: float | None = None) -> None:
         self._folder = folder
+        self._times = PhaseTimes(folder.times, began)
         self._settings = settings
         self._steps = settings.steps
         self._deadlines = Deadlines(settings)
@@ -43,6 +45,7 @@ class Progress:
 
     def begin(self, phase: str) -> None:
         self.phase, self._phase_began, self._rollouts = phase, time.monotonic(), ""
+        self._times.begin(phase)
         self.has_unsaved_work |= phase == "training"
         self._deadlines.moved(ACTIVITY_BY_PHASE.get(phase, "update"))
         self._write_running()
@@ -113,6 +116,7 @@ class Progress:
 
     def finish(self) -> None:
         self._notable.pop("last_fault", None)
+        self._times.write()
         self._folder.write_status("finished", self._steps, **self._notable)
 
     def end_early(self, error: BaseException) -> None:
@@ -132,3 +136,4 @@ class Progress:
         with suppress(OSError):
             if not self._folder.claim_is_lost():
                 self._folder.write_status(state, self.step, **details, **self._notable)
+                self._times.write()

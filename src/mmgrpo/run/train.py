@@ -1,9 +1,12 @@
 """The way of a run: preflight, prepared data, supervisor."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from mmgrpo.data.prepare import fingerprint
+from mmgrpo.data.sample import Sample
+from mmgrpo.run.baseline import record_baseline
 from mmgrpo.run.diagnosis.of_a_run import log_sizes
 from mmgrpo.run.doctor.examine import preflight
 from mmgrpo.run.folder import RunFolder
@@ -12,6 +15,7 @@ from mmgrpo.run.model_files import fetch_model
 from mmgrpo.run.nodes.leader import Workers
 from mmgrpo.run.nodes.worker import work
 from mmgrpo.run.progress import Progress
+from mmgrpo.run.reporting import reporting, write_last_report
 from mmgrpo.run.restarts import run_with_restarts
 from mmgrpo.run.samples import training_samples
 from mmgrpo.run.status import link_for_health_check
@@ -19,6 +23,7 @@ from mmgrpo.run.stop_signals import stopping_at_once
 from mmgrpo.settings.paths import CIRCLES
 from mmgrpo.settings.placement import find_placement
 from mmgrpo.settings.plan import Plan, make_plan
+from mmgrpo.settings.reward_spec import with_files_moved
 from mmgrpo.settings.schema import Settings
 
 
@@ -65,7 +70,7 @@ def save_config(plan: Plan, say: Callable[[str], None] = lambda _: None) -> Path
 
 
 def _train_in(folder: RunFolder, plan: Plan, workers: Workers, say: Callable[[str], None]) -> None:
-    settings = plan.settings
+    settings, began = plan.settings, time.monotonic()
     where = "the CPU" if settings.device == "cpu" else f"{plan.gpus} GPU{'s' * (plan.gpus > 1)}"
     say(
         f"Model: {settings.model} ({plan.family.name}) on {where}"
@@ -78,6 +83,8 @@ def _train_in(folder: RunFolder, plan: Plan, workers: Workers, say: Callable[[st
     checkpoint = folder.resume_point(plan, data_fingerprint)
     if checkpoint and folder.finished_at(settings.steps):
         say(f"This run has already finished its {settings.steps} steps. Raise --steps to go on, or change --run-dir.")
+        if not folder.report.exists():
+            write_last_report(folder, say)
         return
     for step in folder.checkpoints.broken():
         say(f"Warning: the checkpoint of step {step} is not whole, and is passed over.")
@@ -88,22 +95,37 @@ def _train_in(folder: RunFolder, plan: Plan, workers: Workers, say: Callable[[st
     folder.write_config(plan)
     folder.logs.mkdir(exist_ok=True)
     folder.rewind_to(checkpoint.step if checkpoint else None)
-    progress = Progress(folder, checkpoint.step if checkpoint else 0, settings)
-    folder.history.add("start", progress.step, log_sizes=log_sizes(folder))
-    try:
-        progress.begin("fetching the model")
-        link_for_health_check(folder)
-        model_path = fetch_model(settings.model, folder.logs, say, stall_seconds=settings.deadlines.get("download"))
-        if settings.nodes > 1:
-            progress.begin("waiting for the other nodes")
-            workers.wait_until_ready(model_path, say)
-        progress.begin("starting")
-        say(f"Starting Ray, the actor and vLLM. Their output goes to {folder.logs}")
-        run_with_restarts(plan, model_path, samples, folder, progress, say, workers)
-    except BaseException as error:
-        progress.end_early(error)
-        raise
-    progress.finish()
+    record_baseline(folder, settings, samples, data_fingerprint)
+    progress = Progress(folder, checkpoint.step if checkpoint else 0, settings, began)
+    reward = with_files_moved(settings.reward, lambda file: Path(file).name)
+    folder.history.add("start", progress.step, log_sizes=log_sizes(folder), reward=reward)
+    with reporting(folder, say):
+        try:
+            _run_stack(folder, plan, samples, workers, progress, say)
+        except BaseException as error:
+            progress.end_early(error)
+            raise
+        progress.finish()
+
+
+def _run_stack(
+    folder: RunFolder,
+    plan: Plan,
+    samples: list[Sample],
+    workers: Workers,
+    progress: Progress,
+    say: Callable[[str], None],
+) -> None:
+    settings = plan.settings
+    progress.begin("fetching the model")
+    link_for_health_check(folder)
+    model_path = fetch_model(settings.model, folder.logs, say, stall_seconds=settings.deadlines.get("download"))
+    if settings.nodes > 1:
+        progress.begin("waiting for the other nodes")
+        workers.wait_until_ready(model_path, say)
+    progress.begin("starting")
+    say(f"Starting Ray, the actor and vLLM. Their output goes to {folder.logs}")
+    run_with_restarts(plan, model_path, samples, folder, progress, say, workers)
 
 
 def _outcome(folder: RunFolder) -> str:

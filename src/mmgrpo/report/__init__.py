@@ -1,0 +1,1 @@
+"""report.html and the model card, from a run folder alone."""
