@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import socket
 import threading
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from mmgrpo.errors import RunError
 from mmgrpo.rollout.job import KEY_VARIABLE, Job
 from mmgrpo.run.environment import stack_environment
 from mmgrpo.run.processes import Child
-from tests.support import local_server, plan_for
+from tests.support import ROOT, local_server, plan_for
 
 KEY = "test-key"
 
@@ -36,18 +37,24 @@ class ScriptedModel:
         return 200, {"prompt_token_ids": [1, 2], "choices": [choice] * json.loads(body).get("n", 1)}
 
 
+@pytest.fixture(scope="module", params=["mmgrpo.rollout.gateway", "tests.rollout.stock_server"])
+def server(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def job(tmp_path_factory):
+def job(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     plan = plan_for(device="cpu", model="tiny-qwen3.5", train_size=2, val_size=1, temperature=0.6)
     write_samples(folder / "samples.jsonl", prepare_samples(plan.settings, 32, folder))
     (folder / "config.json").write_text('{"image_token_id": 11, "video_token_id": 12}')
     environ = stack_environment("cpu", folder) | {KEY_VARIABLE: KEY}
+    environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as children:
         job = Job(plan, folder, folder / "samples.jsonl", f"http://127.0.0.1:{listener.getsockname()[1]}", folder)
         job.write(folder / "job.json")
-        for name, fds in (("gateway", [listener.fileno()]), ("runner", [])):
-            command = [f"mmgrpo.rollout.{name}", str(folder / "job.json"), *map(str, fds)]
+        for name, fds in ((server, [listener.fileno()]), ("mmgrpo.rollout.runner", [])):
+            command = [name, str(folder / "job.json"), *map(str, fds)]
             children.enter_context(Child(name, command, folder / f"{name}.log", environ, fds))
         yield job
 
@@ -80,12 +87,13 @@ def roll_out(job, model):
         model.awake.set()
 
 
-def test_a_row_id_becomes_a_request_with_pixels_and_a_reward(roll_out, model):
+def test_a_row_id_becomes_a_request_with_pixels_and_a_reward(roll_out, model, server):
     rollouts = roll_out(["train-0", "train-1"], replies=2)
     assert [(r.input["row_id"], r.final_reward) for r in rollouts] == 2 * [("train-0", 1)] + 2 * [("train-1", 0)]
     assert all(r.triplets[0].image_urls[0].startswith("data:image/png;base64,") for r in rollouts)
     request = model.requests[0]
-    assert (len(model.requests), request["n"], request["temperature"]) == (2, 2, 0.6)
+    assert (len(model.requests), request.get("n")) == ((2, 2) if "gateway" in server else (4, None))
+    assert request["temperature"] == 0.6
     assert request["logit_bias"] == {"11": -100, "12": -100}
     assert request["chat_template_kwargs"] == {"enable_thinking": False}
 
@@ -108,9 +116,9 @@ def test_lasting_failure_stops_the_run_with_the_row_and_the_cause(roll_out, mode
         roll_out(["train-1"])
 
 
-def test_the_gateway_refuses_a_request_without_its_key(job):
+def test_the_gateway_refuses_a_request_without_its_key(job, server):
     assert httpx.get(f"{job.gateway_url}/api/rollouts?state_in=queuing", timeout=30).status_code == 401
-    for route in ("claim", "ask", "finish", "ended", "collect"):
+    for route in ("claim", "ask", "finish", "ended", "collect") if "gateway" in server else ():
         assert httpx.post(f"{job.gateway_url}/groups/{route}", timeout=30).status_code == 401
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from mmgrpo.rewards.registry import Scorer, checked_reward
 from mmgrpo.rewards.reward import Reward, RewardError
 from mmgrpo.rollout.job import Job, take_gateway_key
 from mmgrpo.rollout.request import request_options, sample_messages
+from mmgrpo.rollout.stock_routes import StockRoutes
 
 ATTEMPTS = 3
 RETRY_SECONDS = 0.5
@@ -38,19 +40,23 @@ class Runner:
         self._claimed = 0
         self._freed = asyncio.Event()
         self._reward_error: RewardError | None = None
+        self._stock: StockRoutes | None = None
 
     async def run(self) -> None:
         """Ends only by raising: without the gateway there is nobody to report a failure to."""
+        async with self._session.post("/groups/ended") as response:
+            self._stock = StockRoutes(self._request) if response.status == HTTPStatus.NOT_FOUND else None
         async with asyncio.TaskGroup() as tasks:
             while True:
                 while self._claimed >= self._capacity:
                     self._freed.clear()
                     await self._freed.wait()
-                for group in await self._call(f"claim?limit={self._capacity - self._claimed}"):
+                for group in await self._claim(self._capacity - self._claimed):
                     self._claimed += len(group["ids"])
                     tasks.create_task(self._complete(group["ids"], self._samples[group["row_id"]], group["is_train"]))
 
     async def _complete(self, ids: list[str], sample: Sample, is_train: bool) -> None:
+        outcomes: list[dict[str, Any]]
         # Only the last attempt's events are trained on, so a new id is a clean retry.
         for attempt in range(ATTEMPTS):
             await asyncio.sleep(attempt * RETRY_SECONDS)
@@ -66,7 +72,8 @@ class Runner:
                 log.exception("Row %s failed in attempt %s", sample.id, attempt)
                 outcomes = [{"error": f"row {sample.id}: {str(error) or repr(error)}"}] * len(ids)
         named = zip(ids, outcomes, strict=True)
-        await self._call("finish", [{"id": name, "attempt": str(attempt), **outcome} for name, outcome in named])
+        ended = [{"id": name, "attempt": str(attempt), **outcome} for name, outcome in named]
+        await (self._stock.finish(**ended[0]) if self._stock else self._request("POST", "/groups/finish", ended))
         self._claimed -= len(ids)
         self._freed.set()
 
@@ -74,7 +81,8 @@ class Runner:
         if self._reward_error:
             raise self._reward_error
         body = {"messages": sample_messages(sample), **self._options}
-        replies = await self._call("ask", {"ids": ids, "attempt": attempt, "is_train": is_train, "body": body})
+        asked: dict[str, Any] = {"ids": ids, "attempt": attempt, "is_train": is_train, "body": body}
+        replies = await (self._stock.ask(**asked) if self._stock else self._request("POST", "/groups/ask", asked))
         for reply in replies:
             if reply["finish_reason"] not in ("stop", "length"):
                 raise RuntimeError(f"vLLM ended the reply with {reply['finish_reason']!r}")
@@ -85,8 +93,13 @@ class Runner:
             return checked_reward(await self._scorer(reply, sample.whole_row()))
         return checked_reward(self._scorer(reply, sample.answers))
 
-    async def _call(self, route: str, body: object = None) -> Any:
-        async with self._session.post(f"/groups/{route}", json=body) as response:
+    async def _claim(self, limit: int) -> Any:
+        return await (
+            self._stock.claim(limit) if self._stock else self._request("POST", f"/groups/claim?limit={limit}")
+        )
+
+    async def _request(self, method: str, route: str, body: object = None) -> Any:
+        async with self._session.request(method, route, json=body) as response:
             if not response.ok:
                 raise RuntimeError(f"HTTP {response.status}: {(await response.text())[:500]}")
             return await response.json()
