@@ -1,5 +1,6 @@
 # `docker compose up` trains on the GPUs; `docker compose up cpu` runs the demo.
 # `docker compose up serve` (or serve-cpu) then serves the trained model at http://127.0.0.1:8000/v1.
+# `docker compose up tensorboard` (or tensorboard-cpu) shows all runs at http://127.0.0.1:6006.
 # Settings come from your shell or from .env; .env.example shows the usual ones.
 
 x-run: &run
@@ -76,15 +77,36 @@ x-run: &run
     - MMGRPO_VERL
     - MMGRPO_WANDB
 
+x-cuda-image: &cuda-image
+  image: mmgrpo:cuda
+  build:
+    context: .
+    dockerfile: docker/Dockerfile
+    target: cuda
+    args: [VLLM_VERSION, FLASH_ATTN, FLASH_ATTN_CUDA_ARCHS]
+
+x-cpu-image: &cpu-image
+  image: mmgrpo:cpu
+  build:
+    context: .
+    dockerfile: docker/Dockerfile
+    target: cpu
+    args: [VLLM_VERSION, VLLM_CPU_WHEEL]
+
+x-tensorboard: &tensorboard
+  pull_policy: build
+  init: true
+  read_only: true
+  tmpfs:
+    - /tmp:mode=1777
+  volumes:
+    - ./runs:/workspace/runs:ro
+  command: [tensorboard, --logdir=runs, --host=0.0.0.0, --port=6006, --load_fast=false]
+  ports: ["127.0.0.1:${TENSORBOARD_PORT:-6006}:6006"]
+
 services:
   train: &cuda
-    <<: *run
-    image: mmgrpo:cuda
-    build:
-      context: .
-      dockerfile: docker/Dockerfile
-      target: cuda
-      args: [VLLM_VERSION, FLASH_ATTN, FLASH_ATTN_CUDA_ARCHS]
+    <<: [*run, *cuda-image]
     shm_size: 16gb
     ulimits:
       memlock: -1
@@ -95,14 +117,8 @@ services:
             - {driver: nvidia, count: all, capabilities: [gpu]}
 
   cpu: &cpu
-    <<: *run
+    <<: [*run, *cpu-image]
     profiles: [cpu]
-    image: mmgrpo:cpu
-    build:
-      context: .
-      dockerfile: docker/Dockerfile
-      target: cpu
-      args: [VLLM_VERSION, VLLM_CPU_WHEEL]
     shm_size: 2gb
 
   serve:
@@ -117,6 +133,14 @@ services:
     profiles: [serve-cpu]
     command: *serve
     ports: *loopback
+
+  tensorboard:
+    <<: [*tensorboard, *cuda-image]
+    profiles: [tensorboard]
+
+  tensorboard-cpu:
+    <<: [*tensorboard, *cpu-image]
+    profiles: [tensorboard-cpu]
 
 volumes:
   cache:

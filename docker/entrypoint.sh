@@ -7,7 +7,7 @@ export PATH=/opt/venv/bin:$PATH
 # As root, become the owner of the mounted runs folder, so that the host's user can read and delete the results.
 read -r owner group < <(stat -c '%u %g' /workspace/runs)
 if [[ $EUID == 0 && $owner != 0 ]]; then
-  find /cache -xdev ! -user "$owner" -exec chown --no-dereference "$owner:$group" {} + || true
+  [[ ! -w /cache ]] || find /cache -xdev ! -user "$owner" -exec chown --no-dereference "$owner:$group" {} + || true
   exec setpriv --reuid="$owner" --regid="$group" --keep-groups "$0" "$@"
 fi
 

@@ -60,8 +60,8 @@ class Project:
         # No network at all: a run must not need one, and can't reach outward by mistake.
         services = {name: {"image": image, "build": build, "network_mode": "none"} for name, image in IMAGES.items()}
         bundle = os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")
-        # The server is reached through its published port, so it keeps the project's own network.
-        services["serve-cpu"] = {"image": IMAGES["cpu"], "build": build}
+        # The servers are reached through their published ports, so they keep the project's own network.
+        services |= {name: {"image": IMAGES["cpu"], "build": build} for name in ("serve-cpu", "tensorboard-cpu")}
         override = {
             "name": f"mmgrpo-test-{os.getpid()}",
             "services": services,

@@ -3,6 +3,7 @@ import os
 import shutil
 import socket
 import time
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -34,6 +35,29 @@ def test_compose_up_trains_to_the_end_and_leaves_files_of_the_hosts_user(project
     assert yaml.safe_load((run_dir / "config.yaml").read_text())["prefix_caching"] is (switch == "on")
     assert (run_dir / "model/model.safetensors").exists()
     assert {path.stat().st_uid for path in run_dir.rglob("*")} == {HOST_USER}
+    assert "data:image/webp" in (run_dir / "report.html").read_text()
+
+
+def test_tensorboard_shows_the_runs_on_loopback(project, image):
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(project.runs / "shown/tensorboard") as writer:
+        writer.add_scalar("reward", 0.5, 1)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def rewards():
+        with suppress(httpx.HTTPError):
+            url = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=shown/tensorboard&tag=reward"
+            return httpx.get(url, trust_env=False).raise_for_status().json()
+
+    project.compose("up", "--detach", "--no-build", "tensorboard-cpu", check=True, TENSORBOARD_PORT=port)
+    try:
+        assert project.compose("port", "tensorboard-cpu", "6006").stdout.strip() == f"127.0.0.1:{port}"
+        assert [point[1:] for point in wait_for(rewards, 90, pause=1)] == [[1, 0.5]]
+    finally:
+        print(project.compose("logs", "tensorboard-cpu").stdout)
+        project.compose("stop", "tensorboard-cpu")
 
 
 def test_dockers_default_shared_memory_is_refused(image):

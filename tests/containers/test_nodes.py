@@ -63,6 +63,14 @@ def test_two_nodes_train_one_model_end_when_one_is_killed_and_resume(nodes):
     assert (nodes.exit_code(0, 120), nodes.exit_code(1, ENDING_SECONDS)) == (0, 0)
 
 
+def test_a_leader_alone_names_the_missing_node(nodes):
+    place = {"MMGRPO_NODE_RANK": 0, "MMGRPO_LEADER_ADDRESS": nodes.name(0), "MMGRPO_JOIN_TIMEOUT_SECONDS": 1}
+    nodes.start(0, "--nodes=2", "--run-dir=/storage/run", "--train-size=8", *SMALL, **place)
+    assert nodes.exit_code(0, 120) == 1
+    assert f"node 1 had not joined at {nodes.name(0)}:6390" in nodes.output(0)
+    assert diagnose(nodes.folder.path)[0].id == "node-missing"
+
+
 @pytest.mark.drill
 def test_a_workers_dead_engine_restarts_both_its_sigterm_saves_and_its_silence_ends_the_run(nodes):
     arguments = ("--steps=200", "--val-size=8", "--save-every=3")

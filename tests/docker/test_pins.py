@@ -36,11 +36,14 @@ def test_the_dockerfile_repeats_the_pins():
 def test_compose_passes_every_setting_publishes_on_loopback_alone_and_waits_for_the_save():
     services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
     assert [name for name, service in services.items() if "profiles" not in service] == ["train"]
-    for service in services.values():
+    for name, service in services.items():
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
+        assert ("ports" in service) is name.startswith(("serve", "tensorboard"))
+        if name.startswith("tensorboard"):
+            assert not {"environment", "deploy"} & service.keys()
+            continue
         # The service decides the device.
         assert {name for name in service["environment"] if "MMGRPO" in name} == VARIABLES.keys() - {"MMGRPO_DEVICE"}
-        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
-        assert ("ports" in service) is ("serve" in service.get("command", ()))
         assert 60 * int(service["stop_grace_period"].removesuffix("m")) > Settings().stop_grace_seconds
 
 

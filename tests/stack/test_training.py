@@ -9,6 +9,7 @@ import pytest
 
 from mmgrpo.files import cache_dir
 from mmgrpo.run.model_files import fetch_model
+from tests.report.browser import marks_under, opened
 from tests.stack.faults import BLANK_PIXELS, EQUAL_REWARDS, LOST_ROWS, LOST_SYNC
 from tests.stack.runs import GAP_LIMIT, RUN_SECONDS, train
 from tests.support import ROOT
@@ -109,6 +110,21 @@ def test_the_run_folder_is_complete(healthy):
     assert json.loads(healthy.folder.manifest.read_text())["versions"]["verl"]
     assert "prefix_caching: on" in healthy.folder.config.read_text()
     assert [events.stat().st_size > 1000 for events in healthy.folder.tensorboard.iterdir()] == [True]
+
+
+def test_the_report_opens_offline_and_its_filter_agrees_with_the_scores(healthy, faulty):
+    with opened(healthy.folder.report) as page:
+        marks = [mark for kind in ("Fixed", "Broken", "Still wrong", "Still right") for mark in marks_under(page, kind)]
+        assert page.locator(".card img").count() == len(marks) == 20
+        scores = [sum(mark[side] == "✓" for mark in marks) / 20 for side in (0, 1)]
+        assert scores == pytest.approx([healthy.steps[step]["val_score"] for step in (0, 3)])
+        assert page.locator(".tile strong").all_inner_texts()[::3] == [f"{scores[0]:.3f}", "0.200"]
+        assert page.locator("figure img").count() == 5
+        assert all(phase in page.inner_text("#time") for phase in ("Starting Ray", "Rollouts", "Validating"))
+    assert f"| Step 3 | {scores[1]:.3f} |" in (healthy.folder.model / "README.md").read_text()
+    with opened(faulty.folder.report) as page:
+        assert "interrupted" in page.inner_text(".verdict")
+        assert page.locator(".event.alarm").count() == 2
 
 
 def test_nothing_is_left_behind(healthy, faulty):

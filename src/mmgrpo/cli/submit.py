@@ -56,8 +56,8 @@ def submit(
 
     recipe = next((Path(argument) for argument in arguments or () if not options.OVERRIDE.match(argument)), None)
     given: dict[str, Any] = {field.name: context.params[field.name] for field in fields(Request)}
-    request = Request(**given | {"name": usual_name(recipe) if name is None else name, "secret": tuple(secret or ())})
-    submission = prepare_submission(platform, options.settings_from(context), request)
+    given.update(name=usual_name(recipe) if name is None else name, secret=tuple(secret or ()))
+    submission = prepare_submission(platform, options.settings_from(context), Request(**given))
     for note in submission.notes():
         typer.echo(f"Note: {note}", err=True)
     if dry_run:

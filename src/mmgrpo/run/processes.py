@@ -15,12 +15,12 @@ from typing import Self
 import psutil
 
 from mmgrpo.errors import Breakdown, ExitCode, InputError, RunError
+from mmgrpo.run.diagnosis.scan import COLOUR_CODE
 
 # A socket's path holds 107 bytes, and Ray's own part takes about 70.
 MAX_TEMP_ROOT_LENGTH = 16
 END_SECONDS = 60
 TAIL_BYTES = 65_536
-COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 ERROR_LINE = re.compile(r"\b\w*(Error|Exception)\b: ")
 
 

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 from mmgrpo.data.prepare import fingerprint
 from mmgrpo.data.sample import Sample
+from mmgrpo.errors import Interrupted, RunError
 from mmgrpo.run.baseline import record_baseline
 from mmgrpo.run.diagnosis.of_a_run import log_sizes
+from mmgrpo.run.diagnosis.scan import Diagnosis
 from mmgrpo.run.doctor.examine import preflight
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.leftovers import remove_leftovers
@@ -122,7 +125,13 @@ def _run_stack(
     model_path = fetch_model(settings.model, folder.logs, say, stall_seconds=settings.deadlines.get("download"))
     if settings.nodes > 1:
         progress.begin("waiting for the other nodes")
-        workers.wait_until_ready(model_path, say)
+        try:
+            workers.wait_until_ready(model_path, say)
+        except RunError as error:
+            if not isinstance(error, Interrupted):
+                found = Diagnosis(error.kind, "", error.cause, error.fix)
+                folder.history.add("stop", progress.step, diagnoses=[asdict(found)])
+            raise
     progress.begin("starting")
     say(f"Starting Ray, the actor and vLLM. Their output goes to {folder.logs}")
     run_with_restarts(plan, model_path, samples, folder, progress, say, workers)

@@ -53,8 +53,8 @@ def work(plan: Plan, placement: Placement, checked_plan: Callable[[], Plan], say
             link.publish(error=error.as_message())
             raise
     if message := _orders(link).error:
-        error = error_from(message)
-        raise error if isinstance(error, Interrupted) else type(error)(f"The leader says: {error.cause}", error.fix)
+        end = error_from(message)
+        raise end if isinstance(end, Interrupted) else type(end)(f"The leader says: {end.cause}", end.fix, end.kind)
     say("The leader has finished.")
 
 
