@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from mmgrpo.errors import InputError
+from mmgrpo.report.record import RunRecord
 from mmgrpo.report.write import write_report
 from mmgrpo.run.reporting import reporting
 from tests.report.browser import marks_under, opened
@@ -100,9 +101,22 @@ def test_damage_and_mistakes_are_named(tmp_path):
         write_report([folder.path], folder.config)
     with pytest.raises(InputError, match="is not a run folder"):
         write_report([tmp_path])
-    folder.metrics.path.write_text('{"step": 0}\nnonsense\n{"step": 2}\n')
+    folder.metrics.path.write_text('{"step": 0}\n{"step": 1, "reward": "n/a"}\n{"step": 2}\n')
     with pytest.raises(InputError, match=r"Line 2 of .*metrics\.jsonl is damaged"):
         write_report([folder.path])
+
+
+@pytest.mark.parametrize(("line_end", "encoding"), [("\r", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
+def test_files_that_an_editor_saved_again_read_the_same(tmp_path, line_end, encoding):
+    def read():
+        record = RunRecord(folder.path)
+        return record.metrics, record.validations, record.settings, record.cache_decision
+
+    folder = run_folder(tmp_path / "run", BEFORE, AFTER)
+    clean = read()
+    for file in (folder.metrics.path, folder.config, *folder.samples.iterdir()):
+        file.write_bytes(file.read_text().strip().replace("\n", line_end).encode(encoding))
+    assert read() == clean
 
 
 def test_the_model_card_has_the_base_the_scores_and_no_folder_of_the_users(tmp_path):

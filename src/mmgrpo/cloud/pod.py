@@ -87,7 +87,7 @@ def create(job: CloudJob, spec: str, kinds: str, logs: str) -> dict[str, str]:
     )
     fetching[0].append(f"--overrides={json.dumps({'spec': pod | {'containers': [idle]}}, separators=(',', ':'))}")
     return {
-        "Logs": f"{shlex.join(kubectl)} logs --follow {logs}",
+        "Logs": f"{shlex.join(kubectl)} logs --follow --pod-running-timeout=15m {logs}",
         "Cancel": delete,
         "Results": " && ".join(shlex.join([*kubectl, *step]) for step in fetching),
     }

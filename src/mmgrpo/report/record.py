@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, FiniteFloat
 
 from mmgrpo.data.sample import Sample
 from mmgrpo.errors import InputError
@@ -87,13 +87,9 @@ class RunRecord:
 
 def _read_replies(file: Path) -> list[Reply]:
     try:
-        return [Reply.model_validate(line) for line in read_lines(file)]
+        return read_lines(file, lambda text: Reply.model_validate(json.loads(text)))
     except FileNotFoundError:  # a restart is about to make that step again
         return []
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = f"{file} is damaged: {problem['loc'][0]}: {problem['msg']}."
-        raise InputError(cause, "Restore it, or delete it.") from error
 
 
 def _read_config(path: Path) -> tuple[dict[str, Any], str]:
@@ -106,5 +102,5 @@ def _read_config(path: Path) -> tuple[dict[str, Any], str]:
         settings = {str(name): value for name, value in parse_yaml(text).items()}
     except (yaml.YAMLError, AttributeError, *UNCHECKED_BY_PYYAML) as error:
         raise InputError(f"{path} is no longer a recipe.", "Restore it, or delete it.") from error
-    decision = re.search(r"^# (prefix caching .*\S)", text, re.MULTILINE)
+    decision = re.search(r"# (prefix caching [^\r\n]*\S)", text)
     return settings, decision[1] if decision else ""

@@ -3,14 +3,16 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mmgrpo.errors import InputError
 from mmgrpo.files import write_atomically
 
 Line = dict[str, Any]
+Parsed = TypeVar("Parsed")
 
 
 def plain_numbers(metrics: Mapping[str, Any]) -> Line:
@@ -19,20 +21,28 @@ def plain_numbers(metrics: Mapping[str, Any]) -> Line:
     return {name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()}
 
 
-def read_lines(path: Path, *keys: str) -> list[Line]:
-    """The objects of a JSON Lines file, each of which has these keys."""
+def read_lines(path: Path, parse: Callable[[str], Parsed]) -> list[Parsed]:
+    """Of a JSON Lines file that a run wrote. `parse` raises ValueError at a line that is not as written."""
     content = path.read_bytes()
-    texts = content.decode(json.detect_encoding(content), errors="replace").split("\n")
+    texts = re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), errors="replace"))
     lines = []
     for number, text in enumerate(texts, 1):
         try:
-            line = json.loads(text)
-            lines.append(line | {key: line[key] for key in keys})
-        except (ValueError, LookupError, TypeError) as error:
+            lines.append(parse(text))
+        except ValueError as error:
             # The last may be one that a kill cut short.
             if text.strip() and (number < len(texts) or not text.startswith("{")):
                 raise InputError(f"Line {number} of {path} is damaged.", "Restore it, or delete the line.") from error
     return lines
+
+
+def _step_line(text: str) -> Line:
+    line = json.loads(text)
+    if not isinstance(line, dict) or not isinstance(line.get("step"), int):
+        raise ValueError("no step")
+    if not all(isinstance(value, int | float | None) for value in line.values()):
+        raise ValueError("not a number")
+    return line
 
 
 class MetricsLog:
@@ -42,7 +52,7 @@ class MetricsLog:
     def read(self) -> list[Line]:
         if not self.path.exists():
             return []
-        return read_lines(self.path, "step")
+        return read_lines(self.path, _step_line)
 
     def append(self, line: Line) -> None:
         with self.path.open("a", encoding="utf-8") as file:

@@ -1,6 +1,7 @@
 """times.json: the seconds that a run has spent in each phase, over all its starts."""
 
 import json
+import math
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -11,7 +12,8 @@ from mmgrpo.files import write_atomically
 
 def read_phase_times(path: Path) -> dict[str, float]:
     with suppress(OSError, ValueError, TypeError, AttributeError):
-        return {phase: float(seconds) for phase, seconds in json.loads(path.read_bytes()).items()}
+        stored = json.loads(path.read_bytes())
+        return {phase: float(seconds) for phase, seconds in stored.items() if math.isfinite(float(seconds))}
     return {}
 
 
