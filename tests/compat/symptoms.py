@@ -6,6 +6,8 @@ import importlib
 import json
 import os
 import sys
+import threading
+import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -90,6 +92,19 @@ def spin():
 
     seconds = SpinCondition(True, zmq.Context(), "inproc://nothing").busy_loop_s
     assert seconds < 0.1, f"spins for {seconds} s"
+
+
+def lost_wakeup():
+    from vllm.distributed.device_communicators.shm_broadcast import MessageQueue
+
+    writer = MessageQueue(1, 1, max_chunk_bytes=1024, connect_ip="127.0.0.1")
+    reader = MessageQueue.create_from_handle(writer.export_handle(), 0)
+    read = threading.Event()
+    threading.Thread(target=lambda: reader.dequeue(indefinite=True) and read.set(), daemon=True).start()
+    time.sleep(1.5)  # until it no longer spins
+    with mock.patch.object(writer._spin_condition, "notify"):
+        writer.enqueue("work")
+    assert read.wait(6), "still asleep"
 
 
 def padding_helpers():
@@ -183,6 +198,7 @@ CHECKS = (
     exact_weights,
     merged_lora,
     spin,
+    lost_wakeup,
     padding_helpers,
     mrope_padding,
     qwen2_5_vl_positions,

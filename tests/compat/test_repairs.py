@@ -19,6 +19,7 @@ STOCK_SYMPTOMS = {
     "exact_weights": "sent as torch.bfloat16",
     "merged_lora": "sent the base weights",
     "spin": "spins for 1 s",
+    "lost_wakeup": "still asleep",
     "padding_helpers": "No module named 'flash_attn'",
     "mrope_padding": "RuntimeError",
     "qwen2_5_vl_positions": "12, 12, 12, 12",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.report.browser import marks_under, opened
 from tests.stack.runs import GAP_LIMIT, RUN_SECONDS, train
 from tests.support import CURRENT_VLLM, LEGACY_VLLM, ROOT, run
 
@@ -20,6 +21,9 @@ def test_the_demo_learns(tmp_path, seed):
     scores = [line["val_score"] for line in observed.steps.values() if "val_score" in line]
     assert scores[0] < 0.3
     assert scores[-1] >= 0.6
+    with opened(observed.folder.report) as page:
+        assert page.inner_text(".verdict h2") == "It got better."
+        assert set(marks_under(page, "Fixed")) == {"✗✓"}
 
 
 def test_the_legacy_stack_trains_with_repeated_images(tmp_path, legacy_mmgrpo):
