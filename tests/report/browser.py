@@ -33,5 +33,5 @@ def marks_under(page, kind):
     page.get_by_label(kind).check()
     for more in page.locator("details:not([open]) summary:visible").all():
         more.click()
-    script = "cards => cards.map(card => [...card.querySelectorAll('.reply b')].map(b => b.textContent[0]).join(''))"
+    script = "cards => cards.map(card => [...card.querySelectorAll('.mark')].map(b => b.textContent[0]).join(''))"
     return page.locator(".card:visible").evaluate_all(script)

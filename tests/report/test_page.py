@@ -33,8 +33,8 @@ def test_the_filter_shows_each_kind_and_users_text_stays_text(tmp_path, width):
 
 
 def test_runs_are_compared_on_the_rows_that_they_share(tmp_path):
-    first = run_folder(tmp_path / "a/run", BEFORE, BEFORE)
-    better = run_folder(tmp_path / "b/run", BEFORE, AFTER, learning_rate=0.001)
+    first = run_folder(tmp_path / "a/run", BEFORE, BEFORE, texts={"question": "the same"})
+    better = run_folder(tmp_path / "b/run", BEFORE, AFTER, texts={"question": "the same"}, learning_rate=0.001)
     apart = run_folder(tmp_path / "c/run", BEFORE, AFTER, pictures=[picture(5)])
     output = run(MMGRPO, "report", first.path, better.path, apart.path, check=True).stdout
     assert output == f"Report: {tmp_path}/a/report.html\n"

@@ -64,8 +64,8 @@ CURVES = (
     Curve("Reward", "The mean over each step's sampled replies.", _of("reward")),
     Curve("Validation", "Held-out rows. Dashed: the commonest answer.", _of("val_score"), _baseline, smoothed=False),
     Curve("Reply length", "Tokens a reply, in training.", _of("response_length/mean")),
-    Curve("Groups without signal", "Questions whose replies all scored alike, as a share.", _share_without_signal),
-    Curve("logprob_gap", "vLLM against the actor. No alarm below the dashes.", _of("logprob_gap"), _healthy_gap),
+    Curve("Groups without signal", "The share whose replies all scored alike.", _share_without_signal),
+    Curve("logprob_gap", "vLLM against the actor. Dashed: still healthy.", _of("logprob_gap"), _healthy_gap),
 )
 
 
@@ -80,7 +80,8 @@ def draw(curve: Curve, runs: Sequence[RunRecord]) -> bytes | None:
         for run, points, colour in zip(runs, series, COLOURS, strict=False):
             steps, values = list(points), list(points.values())
             if curve.smoothed and len(points) >= SMOOTHED_FROM_POINTS:
-                axes.plot(steps, values, color=colour, linewidth=0.6, alpha=0.25)
+                if len(runs) == 1:  # those of several runs would hide each other
+                    axes.plot(steps, values, color=colour, linewidth=0.6, alpha=0.15)
                 values = _running_mean(values)
             marker = "o" if len(points) <= MARKED_UP_TO_POINTS else ""
             axes.plot(steps, values, color=colour, linewidth=1.6, marker=marker, markersize=3.5, clip_on=False)

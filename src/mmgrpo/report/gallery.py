@@ -8,7 +8,7 @@ from mmgrpo.report.record import Reply, RunRecord
 from mmgrpo.report.thumbnails import Thumbnails
 from mmgrpo.report.verdict import paired_replies
 
-MOST_OF_A_KIND, MOST_PICTURES_A_ROW = 200, 4
+MOST_OF_A_KIND, MOST_PICTURES_A_ROW, WORDY_CHARACTERS = 200, 4, 80
 # By whether the row was right at each validation.
 KINDS = {(False, True): "Fixed", (True, False): "Broken", (False, False): "Still wrong", (True, True): "Still right"}
 KINDS_OF_ONE_VALIDATION = {(False,): "Wrong", (True,): "Right"}
@@ -33,6 +33,12 @@ class Shelf:
 class Gallery:
     shelves: list[Shelf]
     right_from: float
+
+    @property
+    def is_wordy(self) -> bool:
+        """Long replies need wide cards."""
+        lengths = [len(reply.reply) for shelf in self.shelves for row in shelf.rows for reply in row]
+        return sum(lengths) > WORDY_CHARACTERS * len(lengths)
 
 
 def make_gallery(run: RunRecord, thumbnails: Thumbnails, render: Callable[[Card], str], most_bytes: int) -> Gallery:

@@ -1,5 +1,6 @@
 """Whether a run learned, in figures and in plain words."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,14 +64,21 @@ def lead_over(first: RunRecord, other: RunRecord) -> Estimate | None:
     """Of `other`'s latest validation, paired by content; None unless the rows and the reward are the same."""
     if not (first.validations and other.validations) or _reward_of(first) != _reward_of(other):
         return None
-    ours, theirs = (
-        {(r.images, r.question, r.answers): r.reward for r in run.validations[-1].replies.values()}
-        for run in (first, other)
-    )
+    ours, theirs = (_by_content(run.validations[-1]) for run in (first, other))
     shared = [row for row in ours if row in theirs]
     if 2 * len(shared) <= max(len(ours), len(theirs)):
         return None
     return paired_change([ours[row] for row in shared], [theirs[row] for row in shared])
+
+
+def _by_content(validation: Validation) -> dict[object, float]:
+    """Ids follow the files, which may have been rearranged. Rows that repeat are told apart by their turn."""
+    turns: Counter[object] = Counter()
+    rewards: dict[object, float] = {}
+    for reply in validation.replies.values():
+        turns[content := (reply.images, reply.question, reply.answers)] += 1
+        rewards[content, turns[content]] = reply.reward
+    return rewards
 
 
 def _reward_of(run: RunRecord) -> list[tuple[float, str]]:
