@@ -1,7 +1,9 @@
-"""Where caches live, and how a file is written so that readers see all of it or none."""
+"""Where caches live, and how our files are read, and written so that readers see all of one or none."""
 
 import errno
+import json
 import os
+import re
 import secrets
 import shutil
 from pathlib import Path
@@ -12,6 +14,12 @@ NO_RENAME = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV)
 
 def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "mmgrpo"
+
+
+def read_saved_text(path: Path) -> str:
+    """A file that we wrote, even after an editor has given it another Unicode encoding or other line ends."""
+    content = path.read_bytes()
+    return re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content), errors="replace"))
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -13,7 +13,7 @@ from tests.support import plan_for
 def folder(tmp_path):
     """Trained on GPUs, finished at step 2, and then stopped on its way further."""
     folder = RunFolder(tmp_path)
-    plan = plan_for(data="/workspace/data/rows.csv", val_size=7, reward="anls", gpus=4, run_dir=tmp_path)
+    plan = plan_for(data="/workspace/data/rows.csv", val_size=7, reward="anls", gpus=4, nodes=3, run_dir=tmp_path)
     folder.write_manifest(plan, "rows")
     folder.write_config(plan)
     for step in (2, 3):

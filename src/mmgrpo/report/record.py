@@ -13,6 +13,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from mmgrpo.data.sample import Sample
 from mmgrpo.errors import InputError
+from mmgrpo.files import read_saved_text
 from mmgrpo.run.baseline import Baseline, commonest_answer_baseline
 from mmgrpo.run.folder import RunFolder, read_json
 from mmgrpo.run.metrics import read_lines
@@ -96,11 +97,10 @@ def _read_config(path: Path) -> tuple[dict[str, Any], str]:
     """As it stands, since another release may have written it; and the cache decision in its first line."""
     if not path.exists():
         return {}, ""
-    content = path.read_bytes()
-    text = content.decode(json.detect_encoding(content), errors="replace")
+    text = read_saved_text(path)
     try:
         settings = {str(name): value for name, value in parse_yaml(text).items()}
     except (yaml.YAMLError, AttributeError, *UNCHECKED_BY_PYYAML) as error:
         raise InputError(f"{path} is no longer a recipe.", "Restore it, or delete it.") from error
-    decision = re.search(r"# (prefix caching [^\r\n]*\S)", text)
+    decision = re.search(r"# (prefix caching .*\S)", text)
     return settings, decision[1] if decision else ""

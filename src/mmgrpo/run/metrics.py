@@ -3,13 +3,12 @@
 import json
 import math
 import os
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mmgrpo.errors import InputError
-from mmgrpo.files import write_atomically
+from mmgrpo.files import read_saved_text, write_atomically
 
 Line = dict[str, Any]
 Parsed = TypeVar("Parsed")
@@ -23,8 +22,7 @@ def plain_numbers(metrics: Mapping[str, Any]) -> Line:
 
 def read_lines(path: Path, parse: Callable[[str], Parsed]) -> list[Parsed]:
     """Of a JSON Lines file that a run wrote. `parse` raises ValueError at a line that is not as written."""
-    content = path.read_bytes()
-    texts = re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), errors="replace"))
+    texts = read_saved_text(path).split("\n")
     lines = []
     for number, text in enumerate(texts, 1):
         try:

@@ -1,9 +1,8 @@
 """The rows of a run, an evaluation or a check: read, prepared, measured, and tried with the reward."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from mmgrpo.data.dataset import Dataset, load_dataset
+from mmgrpo.data.dataset import Dataset, Say, load_dataset
 from mmgrpo.data.prepare import prepare_samples
 from mmgrpo.data.prompt_length import PromptMeter
 from mmgrpo.data.sample import Sample
@@ -15,8 +14,6 @@ from mmgrpo.rollout.agent import require_images_fit
 from mmgrpo.run.model_files import fetch_model
 from mmgrpo.settings.paths import CIRCLES
 from mmgrpo.settings.plan import Plan
-
-Say = Callable[[str], None]
 
 
 def read_dataset(plan: Plan, say: Say, *, with_unused: bool = False, only_split: str | None = None) -> Dataset:

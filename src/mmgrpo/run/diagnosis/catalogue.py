@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-ROLLOUT = "actor_rollout_ref.rollout"
+from mmgrpo.settings.cache_policy import ROLLOUT
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from mmgrpo.data.dataset import ALL_SPLITS, PROGRESS_SECONDS
+from mmgrpo.data.dataset import ALL_SPLITS, PROGRESS_SECONDS, Say
 from mmgrpo.data.sample import Sample
 from mmgrpo.data.split_names import HELD_OUT, split_in_path
 from mmgrpo.errors import InputError, RunError
@@ -27,7 +26,6 @@ from mmgrpo.run.stop_signals import stopping_at_once
 from mmgrpo.settings.plan import Plan, make_plan
 
 REQUESTS_IN_FLIGHT = 64
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from mmgrpo.settings.schema import Settings
 
 # They describe where the run trained, not its model or its task.
 OF_THE_MACHINE = (
-    *("device", "gpus", "gpu_memory_gb", "fork_workers", "prefix_caching", "mm_cache_gb"),
+    *("device", "gpus", "nodes", "gpu_memory_gb", "fork_workers", "prefix_caching", "mm_cache_gb"),
     *("verl", "batch_size", "mini_batch_size", "wandb"),
 )
 OF_THE_DATA = (*FOR_OWN_DATA, "data", "train_size", "val_size", "data_encoding", "max_prompt_tokens")

@@ -28,10 +28,9 @@ POLL_SECONDS, LOOK_SECONDS, CONNECT_SECONDS = 0.2, 2.0, 5.0
 # The leader's grace time begins a little after ours.
 EXTRA_GRACE_SECONDS = 10
 LeaderLink = Link[WorkerState, LeaderState]
-Say = Callable[[str], None]
 
 
-def work(plan: Plan, placement: Placement, checked_plan: Callable[[], Plan], say: Say) -> None:
+def work(plan: Plan, placement: Placement, checked_plan: Callable[[], Plan], say: Callable[[str], None]) -> None:
     """`checked_plan` examines this host. It is called once the leader can be told what it finds."""
     settings, folder = plan.settings, RunFolder(plan.settings.run_dir)
     say(f"This is node {placement.rank} of {settings.nodes}. Joining the leader at {placement.meeting_point}")
