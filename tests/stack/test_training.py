@@ -12,7 +12,7 @@ from mmgrpo.run.model_files import fetch_model
 from tests.report.browser import marks_under, opened
 from tests.stack.faults import BLANK_PIXELS, EQUAL_REWARDS, LOST_ROWS, LOST_SYNC
 from tests.stack.runs import GAP_LIMIT, RUN_SECONDS, train
-from tests.support import ROOT
+from tests.support import MMGRPO, ROOT, run
 
 pytestmark = [pytest.mark.stack, pytest.mark.timeout(3 * RUN_SECONDS)]
 
@@ -212,6 +212,15 @@ def test_a_run_that_updated_no_weights_fails(healthy, tmp_path):
     assert (observed.exit_code, observed.status["state"]) == (1, "failed")
     assert "No step updated the weights" in observed.output
     assert not observed.folder.model.exists()
+
+
+def test_mmgrpo_stop_ends_a_run_as_a_signal_would(tiny_model, tmp_path):
+    def stop_it(_, observed):
+        starting = observed.folder.read_status().get("phase") == "starting"
+        return starting and run(MMGRPO, "stop", observed.folder.path, "--wait=50", check=True)
+
+    observed = train(tmp_path / "run", *SMALL, meanwhile=stop_it)
+    assert (observed.exit_code, observed.status["state"]) == (75, "interrupted")
 
 
 @pytest.mark.parametrize("victim", ["gateway", "runner"])

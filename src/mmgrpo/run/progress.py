@@ -70,6 +70,10 @@ class Progress:
         self._folder.history.add("alarm", self.step, diagnoses=[found])
         return f"Alarm: {cause} {fix}"
 
+    def stop_is_asked(self) -> bool:
+        """Through the run folder, of which this holds the claim."""
+        return self._folder.stop_is_asked()
+
     def require_movement(self) -> None:
         if self._folder.claim_is_lost():
             raise InputError(f"Another run has taken {self._folder.path}.", "Give each run a folder of its own.")

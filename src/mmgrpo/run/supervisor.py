@@ -62,7 +62,7 @@ def supervise(
         stack.start("trainer", ["mmgrpo.run.trainer_process", str(job_file)])
         try:
             workers.start_ray(environ.get("RAY_AUTH_TOKEN", ""))
-            _Watch(stack.children, workers, channel, progress, say).until_finished(stop, folder)
+            _Watch(stack.children, workers, channel, progress, say).until_finished(stop)
         except RunError as error:
             if not isinstance(error, Interrupted):
                 progress.begin_stopping(error)
@@ -93,7 +93,7 @@ class _Watch:
         self._vitals = Vitals()
         self._looked_at = 0.0
 
-    def until_finished(self, stop: StopRequest, folder: RunFolder) -> None:
+    def until_finished(self, stop: StopRequest) -> None:
         while True:
             # Read before the events, so that none is missed of a trainer that has ended.
             ended = self._trainer.exit_code()
@@ -105,7 +105,7 @@ class _Watch:
             # A death explains whatever the trainer made of it.
             if breakdown := self._death(failure, ended) or failure:
                 raise breakdown
-            if self._workers.stop_asked() or folder.stop_is_asked():
+            if self._workers.stop_asked() or self._progress.stop_is_asked():
                 stop.make()
             if stop.made and (stop.overdue or not self._progress.has_unsaved_work):
                 raise interruption()
