@@ -3,6 +3,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -130,3 +131,19 @@ def test_a_stop_request_reaches_the_present_holder_alone(tmp_path, monkeypatch):
             before = beat()
             wait_for(lambda before=before: beat() != before, 10)
         assert not later.stop_is_asked()
+
+
+def test_a_checkpoint_is_not_sealed_before_all_nodes_files_show_here(tmp_path, monkeypatch):
+    from mmgrpo.training import cluster
+
+    (tmp_path / "huggingface").mkdir()
+    for name in ("model_rank_0.pt", "model_rank_1.pt", "huggingface/config.json"):
+        (tmp_path / name).write_text("whole")
+    written = [cluster._own_files(SimpleNamespace(rank=rank), tmp_path) for rank in (0, 1)]
+    assert [sorted(files) for files in written] == [["huggingface/config.json", "model_rank_0.pt"], ["model_rank_1.pt"]]
+    monkeypatch.setattr(cluster, "SHARED_FILE_SECONDS", 0)
+    monkeypatch.setattr(cluster.ray, "get", lambda _: written)
+    cluster.wait_for_shards([], tmp_path)
+    (tmp_path / "model_rank_1.pt").write_text("wh")
+    with pytest.raises(RunError, match=r"model_rank_1\.pt, and after 0 s it is not whole here"):
+        cluster.wait_for_shards([], tmp_path)

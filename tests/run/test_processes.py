@@ -140,3 +140,12 @@ def test_stacks_come_even_from_a_stopped_process_and_kill_no_other_kind(tmp_path
     assert f"=== {stopped.pid} (stopped)" in stacks
     assert 'untidy.py", line 10' in stacks
     assert "No Python stack" in stacks
+
+
+def test_a_warning_that_reaches_every_process_ends_none(untidy, tmp_path):
+    with Child("worker", untidy, tmp_path / "log", os.environ) as child:
+        orphan(tmp_path)
+        for process in (processes := child.processes()):
+            process.send_signal(signal.SIGUSR1)
+        assert child.wait(0.5) is None
+        assert sum(map(is_alive, processes)) >= 2

@@ -48,10 +48,10 @@ def own_ray(config: Any, job: Job) -> Iterator[None]:
 
 def wait_for_shards(workers: list[Any], folder: Path) -> None:
     """A checkpoint's seal lists what this node sees, which must by then be all that the others wrote."""
-    written = ray.get([worker.__ray_call__.remote(_own_shards, folder) for worker in workers])
+    written = ray.get([worker.__ray_call__.remote(_own_files, folder) for worker in workers])
 
     def unseen() -> list[str]:
-        seen = {file.name: file.stat().st_size for file in folder.glob("*.pt")}
+        seen = _sizes_in(folder)
         return [name for sizes in written for name, size in sizes.items() if seen.get(name) != size]
 
     if missing := _wait_until_none(unseen, SHARED_FILE_SECONDS):
@@ -61,8 +61,17 @@ def wait_for_shards(workers: list[Any], folder: Path) -> None:
         )
 
 
-def _own_shards(worker: Any, folder: Path) -> dict[str, int]:
-    return {file.name: file.stat().st_size for file in folder.glob(f"*_rank_{worker.rank}.pt")}
+def _own_files(worker: Any, folder: Path) -> dict[str, int]:
+    """Rank 0, which may be on any node, also writes all that is no shard."""
+    return {
+        name: size
+        for name, size in _sizes_in(folder).items()
+        if name.endswith(f"_rank_{worker.rank}.pt") or (worker.rank == 0 and "_rank_" not in name)
+    }
+
+
+def _sizes_in(folder: Path) -> dict[str, int]:
+    return {str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*") if file.is_file()}
 
 
 def _working_nodes(job: Job) -> list[dict[str, Any]]:

@@ -64,27 +64,26 @@ def _orders(link: LeaderLink) -> LeaderState:
 def _join(plan: Plan, placement: Placement, folder: RunFolder) -> LeaderLink | None:
     """None if the run has finished without this node, as when a platform retries one node alone."""
     own = WorkerState(rank=placement.rank, host=socket.gethostname(), proof=secrets.token_hex(32))
-    seconds, why = plan.settings.join_timeout_seconds, ""
+    seconds, unreachable, turned_away = plan.settings.join_timeout_seconds, "", ""
     deadline = time.monotonic() + seconds
     with _marked(mark_of(folder, own.proof)):
         while time.monotonic() < deadline:
             try:
-                connection = socket.create_connection(
-                    (socket.gethostbyname(placement.leader), placement.port), CONNECT_SECONDS
-                )
-                link = Link(connection, own, LeaderState)
+                address = socket.gethostbyname(placement.leader), placement.port
+                link = Link(socket.create_connection(address, CONNECT_SECONDS), own, LeaderState)
             except OSError as error:
-                why = why if why.startswith("it") else str(error.strerror or error)
+                unreachable = str(error.strerror or error)
             else:
                 while not (link.lost or _orders(link).admitted or time.monotonic() > deadline):
                     time.sleep(POLL_SECONDS)
                 if _orders(link).admitted:
                     return link
-                why = "it answered, but saw another run folder, or had a node of this rank"
+                turned_away = "it answered, but saw another run folder, or had a node of this rank"
                 link.close()
             if folder.finished_at(plan.settings.steps):
                 return None
             time.sleep(1)
+    why = turned_away or unreachable
     raise RunError(
         f"After {seconds:g} s, node {placement.rank} had not joined node 0 at {placement.meeting_point}: {why}.",
         f"Read the leader's output, and check {LEADER}. If it is only slow to start, raise join_timeout_seconds.",
