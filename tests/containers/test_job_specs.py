@@ -13,6 +13,7 @@ RECIPE = {
     "prompt_template": "{question}" + NASTY,
     "prefix_caching": "off",
     "lora_rank": 8,
+    "join_timeout_seconds": 1,
     "deadlines": {"save": 900},
     "verl": {"actor_rollout_ref.actor.entropy_coeff": 1e-3},
 }

@@ -41,7 +41,14 @@ def titles_on(nodes, rank):
     return run("docker", "top", nodes.name(rank), "-o", "pid,args", check=True).stdout
 
 
-def test_two_nodes_train_one_model_end_when_one_is_killed_and_resume(nodes):
+def test_two_nodes_train_one_model(nodes):
+    nodes.train("--steps=2", *SMALL)
+    assert (nodes.exit_code(0), nodes.exit_code(1, ENDING_SECONDS)) == (0, 0), nodes.output(0)
+    assert_trained_as_two(nodes, 2)
+
+
+@pytest.mark.drill
+def test_a_run_ends_when_a_node_is_killed_and_resumes(nodes):
     nodes.train("--steps=100", *SMALL)
     nodes.wait_for_step(3)
     for rank in (0, 1):

@@ -34,6 +34,7 @@ def sandbox(image):
         run("docker", "rm", "--force", container)
 
 
+@pytest.mark.drill
 def test_a_job_trains_takes_the_warning_saves_requeues_and_finishes(sandbox, cache, tmp_path):
     storage, code = tmp_path / "shared folder", tmp_path / "code"
     shutil.copytree(cache, storage / "runs/.cache/.cache")

@@ -54,7 +54,8 @@ class Workers:
             raise
         finally:
             if not isinstance(outcome, Interrupted):
-                admitting.join(max(0, self._began + LINGER_SECONDS - time.monotonic()))
+                linger = min(LINGER_SECONDS, self._plan.settings.join_timeout_seconds)
+                admitting.join(max(0, self._began + linger - time.monotonic()))
             done.set()
             admitting.join()
             self._tell(ended=True, error=outcome and outcome.as_message())
