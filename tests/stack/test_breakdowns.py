@@ -86,9 +86,10 @@ def test_dead_and_stopped_processes_then_the_end_of_everything(tmp_path):
         kill_everything(supervisor)
 
     script = Script(
-        ("SIGKILL of the actor", 3, signalling("actor")),
-        ("SIGKILL of the gateway", 5, signalling("gateway")),
-        ("SIGKILL of the runner", 7, signalling("runner")),
+        ("SIGKILL of the actor", 2, signalling("actor")),
+        ("SIGKILL of the gateway", 4, signalling("gateway")),
+        ("SIGKILL of the runner", 6, signalling("runner")),
+        # At least two steps after the last restart, or no deadline has been learnt yet.
         ("SIGSTOP of vLLM's engine", 9, signalling("engine", signal.SIGSTOP)),
         ("everything", 11, during_the_next_save),
     )
