@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -36,7 +37,8 @@ def run(*command, timeout=60, check=False, cwd=None, **variables):
         cwd=cwd,
         check=False,
     )
-    assert not check or result.returncode == 0, result.stdout[-6000:]
+    # After a crash, Python's list of extension modules would push the cause out of view.
+    assert not check or result.returncode == 0, re.sub(r"Extension modules: .*", "", result.stdout)[-6000:]
     return result
 
 

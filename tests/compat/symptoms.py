@@ -86,19 +86,22 @@ def merged_lora():
     assert not torch.equal(sent.bfloat16(), base.bfloat16()), "sent the base weights"
 
 
-def spin():
-    import zmq
-    from vllm.distributed.device_communicators.shm_broadcast import SpinCondition
+@functools.cache  # kept to the end: libzmq can abort when a context goes while its sockets still connect
+def message_queue():
+    from vllm.distributed.device_communicators.shm_broadcast import MessageQueue
 
-    seconds = SpinCondition(True, zmq.Context(), "inproc://nothing").busy_loop_s
+    writer = MessageQueue(1, 1, max_chunk_bytes=1024, connect_ip="127.0.0.1")
+    return writer, MessageQueue.create_from_handle(writer.export_handle(), 0)
+
+
+def spin():
+    _, reader = message_queue()
+    seconds = reader._spin_condition.busy_loop_s
     assert seconds < 0.1, f"spins for {seconds} s"
 
 
 def lost_wakeup():
-    from vllm.distributed.device_communicators.shm_broadcast import MessageQueue
-
-    writer = MessageQueue(1, 1, max_chunk_bytes=1024, connect_ip="127.0.0.1")
-    reader = MessageQueue.create_from_handle(writer.export_handle(), 0)
+    writer, reader = message_queue()
     read = threading.Event()
     threading.Thread(target=lambda: reader.dequeue(indefinite=True) and read.set(), daemon=True).start()
     time.sleep(1.5)  # until it no longer spins
