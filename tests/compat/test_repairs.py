@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mmgrpo.run.environment import stack_environment
+from mmgrpo.run.environment import server_environment, stack_environment
 from tests.compat import symptoms
 from tests.support import ROOT, run
 
@@ -52,6 +52,11 @@ def repaired(tmp_path_factory):
 def test_the_repair_is_needed_and_works(stock, repaired, name):
     assert STOCK_SYMPTOMS[name] in stock[name]
     assert repaired[name] == "fine"
+
+
+def test_the_server_of_eval_serve_and_probe_wakes_up_without_verl(tmp_path):
+    script = "import sys, tests.compat.symptoms as checks; checks.lost_wakeup(); assert 'verl' not in sys.modules"
+    run(sys.executable, "-c", script, cwd=ROOT, timeout=120, check=True, **server_environment("cpu", tmp_path))
 
 
 def test_rays_api_server_still_has_to_stay_off():

@@ -86,6 +86,12 @@ def training_environment(device: Device, model: Path, scratch: Path) -> dict[str
     return environ
 
 
+def server_environment(device: Device, scratch: Path) -> dict[str, str]:
+    """For a vLLM server on its own."""
+    repairs = with_startup_hooks({"REPAIRS_MODULE": "mmgrpo.compat.serving"})
+    return stack_environment(device, scratch) | {"HF_HUB_OFFLINE": "1"} | repairs
+
+
 def thread_variables(device: Device, model: Path) -> dict[str, str]:
     """A larger model gets all the cores: on the CPU too, the actor and vLLM take turns."""
     if device != "cpu" or (parameter_count(str(model)) or 0) <= SMALL_PARAMETERS:

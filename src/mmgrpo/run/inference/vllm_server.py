@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 
 from mmgrpo.errors import RunError
-from mmgrpo.run.environment import stack_environment, thread_variables
+from mmgrpo.run.environment import server_environment, thread_variables
 from mmgrpo.run.fork_server import VLLM_MODULES, fork_server
 from mmgrpo.run.processes import Child
 from mmgrpo.settings.cache_policy import CacheDecision
@@ -41,8 +41,7 @@ def server_arguments(plan: Plan, model: Path) -> list[str]:
 
 @contextmanager
 def start_server(plan: Plan, model: Path, arguments: Sequence[str], log: Path, scratch: Path) -> Iterator[Child]:
-    environ = stack_environment(plan.settings.device, scratch) | {"HF_HUB_OFFLINE": "1"}
-    environ |= thread_variables(plan.settings.device, model)
+    environ = server_environment(plan.settings.device, scratch) | thread_variables(plan.settings.device, model)
     log.parent.mkdir(parents=True, exist_ok=True)
     log.unlink(missing_ok=True)
     with ExitStack() as running:

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from mmgrpo.rollout.request import user_turn
-from mmgrpo.run.environment import stack_environment
+from mmgrpo.run.environment import server_environment
 from mmgrpo.run.inference.vllm_server import SERVER_MODULE, cache_arguments, wait_until_ready
 from mmgrpo.run.processes import Child, scratch_folder
 from mmgrpo.settings.cache_policy import CacheDecision
@@ -67,7 +67,7 @@ def running_server(
             "--enforce-eager",
             *DEVICE_ARGUMENTS[device],
         ]
-        environ = stack_environment(device, scratch) | {"VLLM_SERVER_DEV_MODE": "1", "HF_HUB_OFFLINE": "1"}
+        environ = server_environment(device, scratch) | {"VLLM_SERVER_DEV_MODE": "1"}
         environ.pop("VLLM_API_KEY", None)
         transport = httpx.HTTPTransport(uds=os.fspath(socket), limits=httpx.Limits(max_keepalive_connections=0))
         client = httpx.Client(transport=transport, base_url="http://vllm", timeout=deadline_seconds, trust_env=False)

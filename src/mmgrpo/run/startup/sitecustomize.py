@@ -1,4 +1,4 @@
-"""Runs first in every Python process of a run, since mmgrpo puts this folder on PYTHONPATH. Standard library only."""
+"""Runs first in every Python process of a run, since mmgrpo puts this folder on PYTHONPATH."""
 
 import faulthandler
 import importlib.machinery
@@ -36,6 +36,12 @@ def hand_over_to_fork_server() -> None:
     os._exit((server.recv(1) or b"\1")[0])
 
 
+def load_repairs() -> None:
+    """For a vLLM server; in training, verl loads them. vLLM's tools may start another Python, which lacks mmgrpo."""
+    if importlib.util.find_spec("mmgrpo") and importlib.util.find_spec("wrapt"):
+        importlib.import_module(os.environ["REPAIRS_MODULE"])
+
+
 def run_the_systems_own() -> None:
     elsewhere = [folder for folder in sys.path if not __file__.startswith(f"{folder}/sitecustomize")]
     if (spec := importlib.machinery.PathFinder.find_spec("sitecustomize", elsewhere)) and spec.loader:
@@ -48,4 +54,6 @@ if "FORK_SERVER" in os.environ and _script.endswith(WORTH_FORKING):
     hand_over_to_fork_server()
 if "STACKS_FILE" in os.environ:
     answer_with_stacks()
+if "REPAIRS_MODULE" in os.environ:
+    load_repairs()
 run_the_systems_own()
