@@ -70,3 +70,9 @@ def test_the_batch_is_shared_among_all_nodes_and_each_offers_its_own_gpus():
     plan = plan_for("trainer.nnodes=3", gpus=4)
     assert (plan.gpus, plan.settings.nodes, plan.settings.batch_size) == (12, 3, 33)
     assert (plan.verl["trainer"]["n_gpus_per_node"], plan.ray_resources["num_gpus"]) == (4, 4)
+
+
+def test_on_the_cpu_too_only_the_default_batch_is_rounded():
+    assert plan_for(device="cpu", nodes=3).settings.batch_size == 9
+    with pytest.raises(InputError, match="multiple of 3"):
+        plan_for(device="cpu", nodes=3, batch_size=8)

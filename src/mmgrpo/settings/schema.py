@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     PositiveFloat,
     field_validator,
     model_validator,
@@ -213,15 +214,18 @@ class Settings(BaseModel):
     verl: dict[str, Any] = Field(default_factory=dict)
     """Overrides of verl's config, by dotted key."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _apply_defaults(cls, given: Any) -> Any:
+    def _apply_defaults(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(given, dict):
-            return given
+            return validate(given)
         device = "cpu" if _folded(given.get("device")) == "cpu" else "cuda"
         for_data = {} if _folded(given.get("data", CIRCLES)) == CIRCLES else OWN_DATA_DEFAULTS[device]
         for_lora = {"learning_rate": LORA_LEARNING_RATES[device]} if given.get("lora_rank") else {}
-        return (CPU_DEFAULTS if device == "cpu" else {}) | for_data | for_lora | given
+        settings = validate((CPU_DEFAULTS if device == "cpu" else {}) | for_data | for_lora | given)
+        if "batch_size" not in given:  # only one that the user chose is exempt from rounding
+            settings.model_fields_set.discard("batch_size")
+        return settings
 
     @field_validator("run_dir")
     @classmethod
