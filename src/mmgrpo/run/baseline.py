@@ -31,13 +31,15 @@ def commonest_answer_baseline(samples: Sequence[Sample], reward: str, timeout_se
 
 def record_baseline(folder: RunFolder, settings: Settings, samples: Sequence[Sample], data_fingerprint: str) -> None:
     """Here, since a report has neither the rows nor leave to run the user's reward. An agent scores by itself."""
+    if settings.agent:
+        folder.baseline.unlink(missing_ok=True)
+        return
     basis = {"reward": settings.reward, "data_fingerprint": data_fingerprint}
     with suppress(InputError):
-        if not settings.agent and basis.items() <= read_json(folder.baseline).items():
+        if basis.items() <= read_json(folder.baseline).items():
             return
     folder.baseline.unlink(missing_ok=True)
     # A reward that fails on a bare answer may still score real replies.
     with suppress(InputError):
-        if not settings.agent:
-            baseline = commonest_answer_baseline(samples, settings.reward, settings.reward_timeout_seconds)
-            write_atomically(folder.baseline, json.dumps(asdict(baseline) | basis, indent=2) + "\n")
+        baseline = commonest_answer_baseline(samples, settings.reward, settings.reward_timeout_seconds)
+        write_atomically(folder.baseline, json.dumps(asdict(baseline) | basis, indent=2) + "\n")

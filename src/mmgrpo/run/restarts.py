@@ -8,7 +8,7 @@ from mmgrpo.data.sample import Sample, write_samples
 from mmgrpo.errors import Breakdown, InputError, Interrupted, RunError
 from mmgrpo.run.diagnosis.catalogue import BY_ID
 from mmgrpo.run.diagnosis.of_a_run import full_disk, in_logs_since, log_sizes
-from mmgrpo.run.diagnosis.scan import Diagnosis, root_cause_first
+from mmgrpo.run.diagnosis.scan import Diagnosis, from_error, root_cause_first
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.leftovers import remove_leftovers
 from mmgrpo.run.nodes.leader import NODE_LOST, Workers
@@ -66,7 +66,7 @@ def _checkpoint_step(folder: RunFolder) -> int | None:
 
 
 def _diagnoses(error: RunError, folder: RunFolder, sizes: Mapping[str, int]) -> list[Diagnosis]:
-    seen = Diagnosis(error.kind, "", error.cause, error.fix)
+    seen = from_error(error)
     if isinstance(error, InputError) or error.kind == NODE_LOST:  # it names its own cause
         return [seen]
     return root_cause_first([*full_disk(folder.path), *in_logs_since(folder, sizes), seen])

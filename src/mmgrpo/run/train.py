@@ -10,7 +10,7 @@ from mmgrpo.data.sample import Sample
 from mmgrpo.errors import Interrupted, RunError
 from mmgrpo.run.baseline import record_baseline
 from mmgrpo.run.diagnosis.of_a_run import log_sizes
-from mmgrpo.run.diagnosis.scan import Diagnosis
+from mmgrpo.run.diagnosis.scan import from_error
 from mmgrpo.run.doctor.examine import preflight
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.leftovers import remove_leftovers
@@ -129,8 +129,7 @@ def _run_stack(
             workers.wait_until_ready(model_path, say)
         except RunError as error:
             if not isinstance(error, Interrupted):
-                found = Diagnosis(error.kind, "", error.cause, error.fix)
-                folder.history.add("stop", progress.step, diagnoses=[asdict(found)])
+                folder.history.add("stop", progress.step, diagnoses=[asdict(from_error(error))])
             raise
     progress.begin("starting")
     say(f"Starting Ray, the actor and vLLM. Their output goes to {folder.logs}")

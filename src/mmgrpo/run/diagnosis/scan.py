@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mmgrpo.errors import RunError
 from mmgrpo.run.diagnosis.catalogue import BY_ID, FAILURES
 from mmgrpo.settings.secrets import SECRET_VARIABLES
 
@@ -38,6 +39,10 @@ class Diagnosis:
 
 def known(failure_id: str, evidence: str) -> Diagnosis:
     return Diagnosis(failure_id, evidence, BY_ID[failure_id].cause, BY_ID[failure_id].fix)
+
+
+def from_error(error: RunError) -> Diagnosis:
+    return Diagnosis(error.kind, "", error.cause, error.fix)
 
 
 def root_cause_first(found: Iterable[Diagnosis]) -> list[Diagnosis]:
