@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -104,6 +105,33 @@ def test_damage_and_mistakes_are_named(tmp_path):
     folder.metrics.path.write_text('{"step": 0}\n{"step": 1, "reward": "n/a"}\n{"step": 2}\n')
     with pytest.raises(InputError, match=r"Line 2 of .*metrics\.jsonl is damaged"):
         write_report([folder.path])
+
+
+@pytest.mark.parametrize("damage", [{"step": "3"}, {"step": None}, {"time": 1.8e12}, {"time": "noon"}])
+def test_a_damaged_line_of_history_costs_only_itself(tmp_path, damage):
+    folder = run_folder(tmp_path / "run", BEFORE, AFTER)
+    whole = folder.history.read()
+    folder.history.add("start", 3)
+    lines = [*whole, folder.history.read()[-1] | damage, [], {}]
+    folder.history.path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    write_report([folder.path])
+    assert folder.history.read() == whole
+
+
+@pytest.mark.parametrize("step", ["three", None])
+def test_a_damaged_status_is_named(tmp_path, step):
+    folder = run_folder(tmp_path / "run", BEFORE, AFTER)
+    folder.write_status("failed", step)
+    with pytest.raises(InputError, match=r"status\.json: its step"):
+        write_report([folder.path])
+
+
+def test_a_baseline_that_is_no_number_counts_as_missing(tmp_path):
+    folder = run_folder(tmp_path / "run", BEFORE, AFTER)
+    folder.baseline.unlink(missing_ok=True)
+    without = RunRecord(folder.path).baseline
+    folder.baseline.write_text('{"answer": "2", "score": NaN}')
+    assert RunRecord(folder.path).baseline == without
 
 
 @pytest.mark.parametrize(("line_end", "encoding"), [("\r", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])

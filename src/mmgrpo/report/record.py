@@ -1,6 +1,7 @@
 """All that a run folder tells of its run."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -68,7 +69,8 @@ class RunRecord:
     def baseline(self) -> Baseline | None:
         with suppress(InputError, KeyError, ValueError, TypeError):
             stored = read_json(self.folder.baseline)
-            return Baseline(str(stored["answer"]), float(stored["score"]))
+            if math.isfinite(score := float(stored["score"])):
+                return Baseline(str(stored["answer"]), score)
         # A folder without the file: by the rows that were trained on, and never by running the user's code.
         trained = [reply for _, file in self._replies("train")[:STEPS_FOR_A_BASELINE] for reply in _read_replies(file)]
         if not (trained and self.validations and self.reward_terms) or any(term.file for term in self.reward_terms):

@@ -110,7 +110,10 @@ class RunFolder:
         _write_json(self.status, {"state": state, "step": step, **details})
 
     def read_status(self) -> dict[str, Any]:
-        return read_json(self.status) if self.status.exists() else {}
+        status = read_json(self.status) if self.status.exists() else {}
+        if not isinstance(status.get("step", 0), int):
+            raise InputError(f"Can't read {self.status}: its step is not a whole number.", "Restore it, or delete it.")
+        return status
 
     def is_finished(self) -> bool:
         return self.read_status().get("state") == "finished" and self.model.is_dir()

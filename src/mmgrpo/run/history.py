@@ -3,11 +3,13 @@
 import json
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 Event = Literal["start", "restart", "alarm", "stop"]
 Entry = dict[str, Any]
+LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 class History:
@@ -24,8 +26,10 @@ class History:
     def read(self) -> list[Entry]:
         entries = []
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
-            with suppress(ValueError):  # cut short by a kill or a full disk
-                entries.append(json.loads(line))
+            with suppress(ValueError, TypeError, KeyError):  # cut short by a kill or a full disk, or edited
+                entry = json.loads(line)
+                if entry["event"] and isinstance(entry["step"], int) and 0 <= entry["time"] < LAST_DATE:
+                    entries.append(entry)
         return entries
 
     def since_last_start(self) -> list[Entry]:
