@@ -7,8 +7,8 @@ x-run: &run
   pull_policy: build
   init: true
   read_only: true
-  # Longer than stop_grace_seconds, so that the step in progress gets saved.
-  stop_grace_period: 2m
+  # Longer than any default of stop_grace_seconds, after which the run ends by itself.
+  stop_grace_period: 30m
   tmpfs:
     - /tmp:exec,mode=1777
   volumes:

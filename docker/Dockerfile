@@ -1,7 +1,7 @@
 # Targets: cuda (the default) and cpu. They differ in their base, so what they share is in docker/steps.
 # scripts/lock writes the versions below from docker/pins.toml.
 ARG CUDA_BASE=nvidia/cuda:13.0.2-devel-ubuntu24.04
-ARG VLLM_VERSION=0.22.1
+ARG VLLM_VERSION=0.24.0
 # An image with Python 3.12, g++ and libnuma can replace a first stage.
 ARG CUDA_SYSTEM=cuda-system
 ARG CPU_SYSTEM=cpu-system
@@ -57,8 +57,8 @@ ENV PATH=/opt/venv/bin:${PATH} HOME=/cache USER=mmgrpo
 ARG AGENTLIGHTNING_VERSION=1.0.2
 ARG FLASH_ATTN_VERSION=2.8.3
 ARG TORCH_VERSION=2.11.0
-ARG TRANSFORMERS_VERSION=5.5.3
-ARG VERL_VERSION=0.8.0
+ARG TRANSFORMERS_VERSION=5.9.0
+ARG VERL_VERSION=0.9.1
 LABEL org.opencontainers.image.title="mmgrpo" \
       org.opencontainers.image.description="GRPO for vision-language models on Agent Lightning, verl and vLLM" \
       org.opencontainers.image.licenses="Apache-2.0" \

@@ -23,7 +23,7 @@ def verl_on_cpu():
 @pytest.fixture(scope="session")
 def untrained_models(tmp_path_factory):
     """A folder for each family's name: real files, without the warm-up."""
-    from mmgrpo.settings.families import FAMILIES
+    from mmgrpo.models.registry import FAMILIES
     from mmgrpo.training.tiny.architecture import build_model, build_processor
 
     folders = {}

@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stack: [current, legacy]
+        stack: [current, previous, legacy]
     steps:
       - uses: actions/checkout@v4
 

@@ -76,6 +76,7 @@ def run_contender(letter: str, plan: Plan, reward: str) -> Result:
                 command = ["benchmarks.step.stock", str(folder), *STOCK_ARGUMENTS[letter]]
                 device = plan.settings.device
                 environ = stack_environment(device, scratch) | thread_variables(device, model)
+                environ["VERL_USE_EXTERNAL_MODULES"] += ",benchmarks.step.moved_in_verl"
         environ |= {
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
             "HF_HUB_OFFLINE": "1",

@@ -35,7 +35,7 @@ def build_long_model(folder: Path) -> None:
     import torch
     import transformers
 
-    from mmgrpo.settings.families import QWEN3_VL
+    from mmgrpo.models.qwen3_vl import QWEN3_VL
     from mmgrpo.training.tiny.architecture import build_model, build_processor
 
     torch.manual_seed(0)

@@ -3,8 +3,13 @@
 check_imports.py cpu, or check_imports.py cuda wheel|source|skip (how flash-attn was installed).
 """
 
+import base64
+import hashlib
 import importlib
 import sys
+import tomllib
+from importlib import metadata
+from pathlib import Path
 
 EVERYWHERE = (
     "torch",
@@ -14,15 +19,22 @@ EVERYWHERE = (
     "transformers.models.qwen3_vl.modeling_qwen3_vl",
     "transformers.models.qwen3_5.modeling_qwen3_5",
     "transformers.models.qwen2_5_vl.modeling_qwen2_5_vl",
+    "transformers.models.idefics3.modeling_idefics3",
     "vllm.entrypoints.openai.api_server",
     "verl.workers.engine_workers",
     "agentlightning.server.app",
     "agentlightning.verl.trainer",
 )
 # On the CPU, verl finds vLLM only through mmgrpo's repairs, which come in a later layer.
-WITH_CUDA = ("verl.workers.rollout.vllm_rollout.vllm_async_server",)
+WITH_CUDA = (
+    "verl.workers.rollout.vllm_rollout.vllm_async_server",
+    "vllm.v1.worker.gpu_worker",
+    "fla.ops.gated_delta_rule",
+    "fla.modules",
+)
 FLASH_ATTN = ("flash_attn", "flash_attn.bert_padding")
 DRIVER_LIBRARY = "libcuda.so"
+PINS = Path(__file__).resolve().parent.parent / "pins.toml"
 
 
 def check(module: str) -> None:
@@ -37,7 +49,20 @@ def check(module: str) -> None:
         print(f"Imported {module}")
 
 
+def require_own_files(name: str) -> None:
+    """Exits if another package has written over a file of this one, where the lock has it."""
+    for distribution in metadata.distributions(name=name):
+        for file in distribution.files or ():
+            if not file.hash:
+                continue
+            digest = hashlib.new(file.hash.mode, file.read_binary()).digest()
+            if base64.urlsafe_b64encode(digest).decode().rstrip("=") != file.hash.value:
+                sys.exit(f"Error: Another package has written over {file} of {name}.\nFix: Install {name} last.")
+
+
 def main(device: str, flash_attn: str = "skip") -> None:
+    if device == "cuda":
+        require_own_files(tomllib.loads(PINS.read_text())["cuda"]["install_last"])
     for module in (
         *EVERYWHERE,
         *(WITH_CUDA if device == "cuda" else ()),

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import tomllib
 import venv
 from pathlib import Path
 
@@ -44,7 +45,11 @@ def main(device: str, vllm_version: str, cpu_wheel: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch:
         requirements = Path(scratch, "requirements.txt")
         requirements.write_text(lock)
-        install(VENV, "--require-hashes", f"--requirements={requirements}")
+        locked = ["--require-hashes", f"--requirements={requirements}"]
+        install(VENV, *locked)
+        if device == "cuda":
+            last = tomllib.loads((DOCKER / "pins.toml").read_text())["cuda"]["install_last"]
+            install(VENV, *locked, f"--reinstall-package={last}")
 
 
 if __name__ == "__main__":

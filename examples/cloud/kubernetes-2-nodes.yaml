@@ -61,7 +61,7 @@ spec:
         mmgrpo/job: chartqa
     spec:
       restartPolicy: Never
-      terminationGracePeriodSeconds: 120
+      terminationGracePeriodSeconds: 340
       enableServiceLinks: false
       securityContext:
         runAsUser: 1000
@@ -122,10 +122,10 @@ spec:
         resources:
           requests:
             cpu: '12'
-            memory: '47Gi'
+            memory: '48Gi'
           limits:
             cpu: '12'
-            memory: '47Gi'
+            memory: '48Gi'
             nvidia.com/gpu: '2'
         volumeMounts:
         - name: storage

@@ -30,7 +30,7 @@ spec:
         mmgrpo/job: chartqa
     spec:
       restartPolicy: Never
-      terminationGracePeriodSeconds: 120
+      terminationGracePeriodSeconds: 340
       enableServiceLinks: false
       securityContext:
         runAsUser: 1000
@@ -125,10 +125,10 @@ spec:
         resources:
           requests:
             cpu: '12'
-            memory: '62Gi'
+            memory: '56Gi'
           limits:
             cpu: '12'
-            memory: '62Gi'
+            memory: '56Gi'
             nvidia.com/gpu: '2'
         volumeMounts:
         - name: storage

@@ -23,7 +23,7 @@ spec:
             mmgrpo/job: chartqa
         spec:
           restartPolicy: Never
-          terminationGracePeriodSeconds: 120
+          terminationGracePeriodSeconds: 340
           enableServiceLinks: false
           securityContext:
             runAsUser: 1000
@@ -43,7 +43,7 @@ spec:
                   command:
                   - /usr/local/bin/entrypoint.sh
                   - stop
-                  - '--wait=120'
+                  - '--wait=340'
             env:
             - name: MMGRPO_DEVICE
               value: cuda
@@ -90,10 +90,10 @@ spec:
             resources:
               requests:
                 cpu: '12'
-                memory: '47Gi'
+                memory: '48Gi'
               limits:
                 cpu: '12'
-                memory: '47Gi'
+                memory: '48Gi'
                 nvidia.com/gpu: '2'
             volumeMounts:
             - name: storage
@@ -123,7 +123,7 @@ spec:
             mmgrpo/job: chartqa
         spec:
           restartPolicy: Never
-          terminationGracePeriodSeconds: 120
+          terminationGracePeriodSeconds: 340
           enableServiceLinks: false
           securityContext:
             runAsUser: 1000
@@ -143,7 +143,7 @@ spec:
                   command:
                   - /usr/local/bin/entrypoint.sh
                   - stop
-                  - '--wait=120'
+                  - '--wait=340'
             env:
             - name: MMGRPO_DEVICE
               value: cuda
@@ -190,10 +190,10 @@ spec:
             resources:
               requests:
                 cpu: '12'
-                memory: '47Gi'
+                memory: '48Gi'
               limits:
                 cpu: '12'
-                memory: '47Gi'
+                memory: '48Gi'
                 nvidia.com/gpu: '2'
             volumeMounts:
             - name: storage

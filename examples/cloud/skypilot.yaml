@@ -7,8 +7,8 @@ resources:
   - accelerators: 'L40S:2'
   image_id: 'docker:registry.example.com/team/mmgrpo:1'
   cpus: '12+'
-  memory: '47+'
-  disk_size: 193
+  memory: '48+'
+  disk_size: 176
   use_spot: true
   job_recovery:
     recover_on_exit_codes:

@@ -4,8 +4,8 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=2
 #SBATCH --cpus-per-task=12
-#SBATCH --mem=62G
-#SBATCH --signal=B:USR1@120
+#SBATCH --mem=56G
+#SBATCH --signal=B:USR1@340
 #SBATCH --requeue
 #SBATCH --export=ALL
 #SBATCH --output=chartqa-%j.log

@@ -4,9 +4,9 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=2
 #SBATCH --cpus-per-task=12
-#SBATCH --mem=47G
+#SBATCH --mem=48G
 #SBATCH --time=240
-#SBATCH --signal=B:USR1@120
+#SBATCH --signal=B:USR1@340
 #SBATCH --requeue
 #SBATCH --export=ALL
 #SBATCH --output=chartqa-%j.log

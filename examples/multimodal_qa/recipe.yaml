@@ -1,6 +1,5 @@
-# The default job: count the red circles. The model, the picture size, the batch and the
+# The default job: count the red circles. The model, the images, the batch and the
 # learning rate follow the device; `mmgrpo config` shows them, and docs/settings.md explains them.
-data: circles
 reward: count
 train_size: 1000
 group_size: 8

@@ -60,7 +60,7 @@ def test_a_broken_reward_stops_a_run_before_it_starts(mmgrpo, tmp_path):
     [
         (["data", "check", "sheets.csv"], "There is no file or folder"),
         (["data", "check"], "No data is named"),
-        (["config", "--answer-column=a"], "but data is circles"),
+        (["config", "--answer-column=a"], "but data is cluttered-circles"),
         (["score", "--reward=best", "--reply=1", "--answer=1"], "the rewards are"),
         (["score", "--row=[1]", "--reply=1", "--answer=1"], "not a JSON object"),
         (["eval"], "There is no run in"),

@@ -116,7 +116,7 @@ def test_secrets_go_by_name_alone(platform, monkeypatch):
         ("aws-batch", {"secret": ("HF_TOKEN",)}, "Secrets Manager"),
         ("aws-batch", {"settings": HUB_DATA | {"system_prompt": 30_000 * "a"}}, "24 KB"),
         ("slurm", {"spot": True}, "preemptible"),
-        ("slurm", {"time_limit": 3}, "at least 7"),
+        ("slurm", {"time_limit": 3}, "at least 11"),
         ("slurm", {"storage": "/a b"}, "pyxis can't mount"),
         ("kubernetes", {"time_limit": 60}, "nothing for --time-limit"),
         ("kubernetes", {"settings": {"run_dir": "/tmp/../var/run1"}}, "would be lost"),

@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -15,6 +16,12 @@ from types import SimpleNamespace
 from unittest import mock
 
 import torch
+
+from mmgrpo.compat.cpu.verl_device import use_cpu_platform
+from mmgrpo.models.qwen2_5_vl import QWEN2_5_VL
+from mmgrpo.models.smolvlm import SMOLVLM
+from mmgrpo.training.tiny.architecture import build_model, build_processor
+from tests.training.batches import PICTURE
 
 
 def vllm_name():
@@ -27,10 +34,21 @@ def allocator_calls():
     aggressive_empty_cache()
 
 
-def logical_gpu():
-    from verl.utils.device import get_resource_name
+def random_state_calls():
+    from verl.utils.checkpoint.checkpoint_manager import BaseCheckpointManager
 
-    assert get_resource_name() == "GPU"
+    cpu_platform = {"get_torch_device": lambda: torch.cpu, "get_device_name": lambda: "cpu"}
+    with mock.patch.multiple(BaseCheckpointManager.__module__, is_device_available=lambda: True, **cpu_platform):
+        BaseCheckpointManager.load_rng_state(BaseCheckpointManager.get_rng_state())
+
+
+def platform():
+    from verl.utils.device import get_device_name, get_resource_name
+
+    found = get_device_name(), get_resource_name()
+    if found[0] != "cpu":  # the later checks show what the platform alone leaves undone
+        use_cpu_platform(importlib.import_module("verl.plugin.platform.platform_manager"))
+    assert found == ("cpu", "GPU"), found[0]
 
 
 def gloo():
@@ -53,37 +71,112 @@ def offload():
         torch.zeros(1).pin_memory()
 
 
-def exact_weights():
+def bare_engine(model=None, **model_config):
     from torch.distributed.fsdp import fully_shard
     from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    layer = torch.nn.Linear(4, 4)
-    weight = layer.weight.detach().clone()
+    if not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     engine = object.__new__(FSDPEngine)
-    engine.module, engine.model_config = fully_shard(layer), SimpleNamespace(lora={})
+    engine.module = model and fully_shard(model)
+    engine.model_config = SimpleNamespace(hf_config=SimpleNamespace(model_type=""), **model_config)
     engine._uses_fsdp2_cpu_offload_policy, engine._is_offload_param, engine._qat_enabled = True, False, False
-    with mock.patch("verl.workers.engine.fsdp.transformer_impl.log_gpu_memory_usage"):
-        sent = dict(engine.get_per_tensor_param()[0])["weight"]
-    assert torch.equal(sent.float(), weight), f"sent as {sent.dtype}"
+    engine._autocast_dtype = torch.bfloat16
+    return engine
+
+
+def tiny(family):
+    processor = build_processor(family)
+    return build_model(family, processor.tokenizer), processor
 
 
 def merged_lora():
     import peft
-    import torch
-    from torch.distributed.fsdp import fully_shard
-    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 
-    model = peft.get_peft_model(
-        torch.nn.Sequential(torch.nn.Linear(4, 4)), peft.LoraConfig(target_modules=["0"], init_lora_weights=False)
-    )
-    base = model.base_model.model[0].weight.detach().clone()
-    engine = object.__new__(FSDPEngine)
-    engine.module, engine.model_config = fully_shard(model), SimpleNamespace(lora={"merge": True})
-    engine._uses_fsdp2_cpu_offload_policy, engine._is_offload_param, engine._qat_enabled = True, False, False
+    layer = torch.nn.Linear(256, 256).bfloat16().float()
+    model = peft.get_peft_model(torch.nn.Sequential(layer), peft.LoraConfig(target_modules=["0"], r=8, lora_alpha=8))
+    adapted = model.base_model.model[0]
+    torch.nn.init.normal_(adapted.lora_B["default"].weight, std=1e-4)
+    base, update = layer.weight.detach().clone(), adapted.get_delta_weight("default").detach()
+    engine = bare_engine(model, lora={"merge": True})
     with mock.patch("verl.workers.engine.fsdp.transformer_impl.log_gpu_memory_usage"):
         sent = dict(engine.get_per_tensor_param()[0])["0.weight"]
-    assert not torch.equal(sent.bfloat16(), base.bfloat16()), "sent the base weights"
+    share = ((sent - base) * update).sum() / update.square().sum()
+    assert 0.9 < share < 1.1, f"sent {share:.0%} of the update"
+
+
+def frozen_vision():
+    options = {"lora_rank": 4, "lora_alpha": 8, "target_modules": "all-linear", "target_parameters": None}
+    for family in (QWEN2_5_VL, SMOLVLM):
+        model, processor = tiny(family)
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+        engine = bare_engine(exclude_modules=f".*({'|'.join(family.vision_modules)}).*", **options)
+        adapted = engine._build_lora_module(model).train()
+        inputs = processor(text=[family.tiny.image_markup], images=[PICTURE], return_tensors="pt")
+        adapted(**inputs, use_cache=False).logits.sum().backward()
+        assert all(weight.grad is not None for weight in adapted.parameters() if weight.requires_grad)
+        pixels = {name: inputs[name] for name in ("pixel_values", "image_grid_thw") if name in inputs}
+        features = model.model.get_image_features(**pixels).pooler_output[0]
+        assert not features.requires_grad, "goes back through the vision tower"
+
+
+def fused_after_resume():
+    from verl.workers.config import FSDPOptimizerConfig
+
+    engine, model = bare_engine(), torch.nn.Linear(2, 2)
+    engine.optimizer_config = FSDPOptimizerConfig(lr=0.1, override_optimizer_config={"fused": True})
+    optimizer = engine._build_optimizer(model)
+    optimizer.load_state_dict(torch.optim.AdamW(model.parameters()).state_dict())
+    assert optimizer.param_groups[0]["fused"], "no longer fused"
+
+
+def resume_through_ram():
+    from verl.utils.checkpoint.fsdp_checkpoint_manager import FSDPCheckpointManager
+
+    manager = mock.Mock(model=torch.nn.Linear(2, 2), world_size=1, rank=0)
+    with mock.patch("torch.load", side_effect=FileNotFoundError) as load, suppress(FileNotFoundError):
+        FSDPCheckpointManager.load_checkpoint(manager, "checkpoint")
+    assert load.call_args.kwargs.get("map_location") == "cpu", "read onto the GPU"
+
+
+def any_processor():
+    from verl.utils import hf_processor
+
+    with tempfile.TemporaryDirectory() as folder:
+        for part in tiny(SMOLVLM):
+            part.save_pretrained(folder)
+        assert hf_processor(folder), "no processor"
+
+
+def single_tile():
+    from vllm.model_executor.models.idefics3 import Idefics3ProcessingInfo
+
+    info = Idefics3ProcessingInfo(SimpleNamespace(get_merged_mm_kwargs=dict))
+    tiles = info.get_num_patches(image_width=9, image_height=9, processor=build_processor(SMOLVLM), mm_kwargs={})
+    assert tiles == 1, f"{tiles} tiles"
+
+
+def tile_positions():
+    from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionConfig, Idefics3VisionEmbeddings
+
+    embeddings = Idefics3VisionEmbeddings(Idefics3VisionConfig(hidden_size=4, image_size=54, patch_size=2))
+    positions = []
+    embeddings.position_embedding.register_forward_pre_hook(lambda _, inputs: positions.append(inputs[0]))
+    pixels, mask = torch.zeros(1, 3, 54, 54), torch.ones(1, 27, 27, dtype=torch.bool)
+    embeddings(pixel_values=pixels, patch_attention_mask=mask)
+    with torch.autocast("cpu", torch.bfloat16):
+        embeddings.bfloat16()(pixel_values=pixels.bfloat16(), patch_attention_mask=mask)
+    assert torch.equal(*positions), "other positions in bf16"
+
+
+def deepstack_after_wake():
+    from vllm.model_executor.models.qwen3_vl import Qwen3VLForConditionalGeneration
+
+    model = object.__new__(Qwen3VLForConditionalGeneration)
+    torch.nn.Module.__init__(model)
+    model.deepstack_input_embeds, model.deepstack_num_level = [torch.ones(4, 2)], 1
+    model.load_weights([])
+    assert not model._get_deepstack_input_embeds(2)["deepstack_input_embeds_0"].any(), "not cleared"
 
 
 @functools.cache  # kept to the end: libzmq can abort when a context goes while its sockets still connect
@@ -110,41 +203,16 @@ def lost_wakeup():
     assert read.wait(6), "still asleep"
 
 
-def padding_helpers():
-    from verl.utils.attention_utils import unpad_input
-
-    unpad_input(torch.ones(1, 2, 1), torch.ones(1, 2))
-
-
 def mrope_padding():
     from tensordict import TensorDict
-    from verl.utils import npu_flash_attn_utils
     from verl.utils.tensordict_utils import maybe_fix_3d_position_ids
     from verl.workers.utils import padding
 
     positions, ones = torch.arange(2 * 4 * 6).reshape(2, 4, 6), torch.ones(2, 6, dtype=torch.long)
     batch = TensorDict(input_ids=ones, attention_mask=ones, response_mask=ones, position_ids=positions, batch_size=2)
-    with mock.patch.object(padding, "unpad_input", npu_flash_attn_utils.unpad_input):
-        unpadded = padding.left_right_2_no_padding(batch)
+    unpadded = padding.left_right_2_no_padding(batch)
     maybe_fix_3d_position_ids(unpadded)
     assert torch.equal(torch.stack(unpadded["position_ids"].unbind()), positions)
-
-
-def qwen2_5_vl_positions():
-    from transformers import Qwen2_5_VLConfig, Qwen2_5_VLModel
-
-    model = SimpleNamespace(config=Qwen2_5_VLConfig())
-    model.get_vision_position_ids = functools.partial(Qwen2_5_VLModel.get_vision_position_ids, model)
-    is_image = torch.tensor([[0, 0, 0, 1, 1, 1, 1, 0]])
-    positions, _ = Qwen2_5_VLModel.get_rope_index(model, is_image, is_image, torch.tensor([[1, 4, 4]]))
-    times = positions[0, 0].tolist()
-    assert times == [0, 1, 2, 3, 3, 3, 3, 5], times
-
-
-def device_name():
-    from vllm.platforms.cpu import CpuPlatform
-
-    CpuPlatform.get_device_uuid(0)
 
 
 def linear_weights():
@@ -155,31 +223,22 @@ def linear_weights():
     assert layer.weight.shape == (32, 32)
 
 
-def worker_device():
-    from vllm.v1.worker.cpu_worker import CPUWorker
-
-    worker = object.__new__(CPUWorker)
-    with suppress(AttributeError):  # it stops at the first use of its config
-        worker.init_device()
-    assert worker.device.type == "cpu"
-
-
 def weight_socket():
     # Checked last, since verl's vLLM side can't be imported without the CPU's repairs.
     importlib.import_module("mmgrpo.compat.cpu.install")
     from verl.workers.rollout.vllm_rollout.utils import vLLMColocateWorkerExtension
 
-    address = vLLMColocateWorkerExtension._get_zmq_handle(SimpleNamespace(local_rank=0))
+    address = vLLMColocateWorkerExtension._get_zmq_handle(SimpleNamespace(local_rank=0, model_runner=None))
     assert os.environ["WEIGHT_SOCKET_DIR"] in address
 
 
 def load_balancer():
     from verl.workers.rollout import llm_server
 
-    with mock.patch.object(llm_server, "GlobalRequestLoadBalancer") as balancer:
+    with mock.patch("verl.workers.rollout.router.get_router_handle") as balancer:
         manager = mock.Mock(server_addresses=[], server_handles=[])
         asyncio.run(llm_server.LLMServerManager._init_global_load_balancer(manager))
-    assert not balancer.remote.called
+    assert not balancer.called
 
 
 def ray_asks_for_cloud_metadata_with_reports_off():
@@ -193,21 +252,24 @@ def ray_asks_for_cloud_metadata_with_reports_off():
 
 CHECKS = (
     vllm_name,
+    platform,
     allocator_calls,
-    logical_gpu,
+    random_state_calls,
     gloo,
     engine,
     offload,
-    exact_weights,
     merged_lora,
+    frozen_vision,
+    fused_after_resume,
+    resume_through_ram,
+    any_processor,
+    single_tile,
+    tile_positions,
+    deepstack_after_wake,
     spin,
     lost_wakeup,
-    padding_helpers,
     mrope_padding,
-    qwen2_5_vl_positions,
-    device_name,
     linear_weights,
-    worker_device,
     weight_socket,
     load_balancer,
 )

@@ -5,27 +5,32 @@ import sys
 
 import pytest
 
+from mmgrpo.run.diagnosis.of_a_run import diagnose
 from mmgrpo.run.environment import server_environment, stack_environment
+from mmgrpo.run.processes import Child, scratch_folder
 from tests.compat import symptoms
 from tests.support import ROOT, run
 
 STOCK_SYMPTOMS = {
     "vllm_name": "vllm version None not supported",
     "allocator_calls": "has no attribute 'memory_reserved'",
-    "logical_gpu": "AssertionError",
+    "random_state_calls": "has no attribute 'set_rng_state'",
+    "platform": "AssertionError: cuda",
     "gloo": "Duplicate device type cpu",
     "engine": "Unknown device: cpu",
     "offload": "RuntimeError",
-    "exact_weights": "sent as torch.bfloat16",
-    "merged_lora": "sent the base weights",
+    "merged_lora": "of the update",
+    "frozen_vision": "goes back through the vision tower",
+    "fused_after_resume": "no longer fused",
+    "resume_through_ram": "read onto the GPU",
+    "any_processor": "no processor",
+    "single_tile": "0 tiles",
+    "tile_positions": "other positions in bf16",
+    "deepstack_after_wake": "not cleared",
     "spin": "spins for 1 s",
     "lost_wakeup": "still asleep",
-    "padding_helpers": "No module named 'flash_attn'",
     "mrope_padding": "RuntimeError",
-    "qwen2_5_vl_positions": "12, 12, 12, 12",
-    "device_name": "NotImplementedError",
     "linear_weights": "AssertionError",
-    "worker_device": "has no attribute 'device'",
     "weight_socket": "AssertionError",
     "load_balancer": "AssertionError",
 }
@@ -54,10 +59,33 @@ def test_the_repair_is_needed_and_works(stock, repaired, name):
     assert repaired[name] == "fine"
 
 
-def test_the_server_of_eval_serve_and_probe_wakes_up_without_verl(tmp_path):
-    script = "import sys, tests.compat.symptoms as checks; checks.lost_wakeup(); assert 'verl' not in sys.modules"
+def test_the_server_of_eval_serve_and_probe_has_its_repairs_without_verl(tmp_path):
+    checks = "checks.lost_wakeup(); checks.single_tile(); checks.deepstack_after_wake()"
+    script = f"import sys, tests.compat.symptoms as checks; {checks}; assert 'verl' not in sys.modules"
     run(sys.executable, "-c", script, cwd=ROOT, timeout=120, check=True, **server_environment("cpu", tmp_path))
 
 
 def test_rays_api_server_still_has_to_stay_off():
     assert symptoms.ray_asks_for_cloud_metadata_with_reports_off()
+
+
+def start_slow_ray(way):
+    """Under a keeper, which ends whatever a Ray that failed to start leaves behind."""
+    with scratch_folder() as scratch:
+        environ = stack_environment("cpu", scratch) | {"PYTHONPATH": str(ROOT)}
+        with Child("Ray", ["tests.compat.slow_ray", way, str(scratch)], scratch / "out.log", environ) as child:
+            exit_code = child.wait(150)
+            return exit_code, child.log.read_text(), [found.id for found in diagnose(child.log)]
+
+
+@pytest.mark.stack
+def test_ray_waits_for_agents_that_are_slow_to_start():
+    exit_code, output, _ = start_slow_ray("repaired")
+    assert (exit_code, "hello" in output) == (0, True), output
+
+
+@pytest.mark.stack
+@pytest.mark.drill
+def test_ray_alone_still_gives_up_on_them():
+    exit_code, output, diagnoses = start_slow_ray("stock")
+    assert (exit_code, diagnoses) == (1, ["ray-start-timeout"]), output

@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -36,6 +38,27 @@ def test_compose_up_trains_to_the_end_and_leaves_files_of_the_hosts_user(project
     assert (run_dir / "model/model.safetensors").exists()
     assert {path.stat().st_uid for path in run_dir.rglob("*")} == {HOST_USER}
     assert "data:image/webp" in (run_dir / "report.html").read_text()
+
+
+@pytest.mark.stack
+@pytest.mark.drill
+def test_compose_up_learns_though_it_starts_on_busy_cores(project, image):
+    (project.folder / ".env").write_text("MMGRPO_RUN_DIR=runs/busy\n")
+    folder = RunFolder(project.runs / "busy")
+    spin = [sys.executable, "-c", "import time\nend = time.time() + 1500\nwhile time.time() < end: pass"]
+    spinners = [subprocess.Popen(spin) for _ in os.sched_getaffinity(0)]
+    try:
+        project.compose("up", "--detach", "cpu", check=True)
+        wait_for(lambda: last_step(folder) >= 1, 1400, pause=1)
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+    wait_for(lambda: folder.read_status()["state"] != "running", 900, pause=1)
+    assert folder.read_status() == {"state": "finished", "step": 30}
+    scores = [line["val_score"] for line in folder.metrics.read() if "val_score" in line]
+    print(f"Validation went from {scores[0]} to {scores[-1]}")
+    assert scores[-1] >= max(0.6, scores[0] + 0.2)
 
 
 def test_tensorboard_shows_the_runs_on_loopback(project, image):

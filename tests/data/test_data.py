@@ -34,7 +34,7 @@ def test_a_picture_shows_as_many_red_shapes_as_its_answer(side):
 
 def test_held_out_pictures_are_balanced_and_not_trained_on(tmp_path):
     # Small enough for lone circles to repeat.
-    samples = prepare_samples(Settings(train_size=1000, val_size=500, image_size=64), 32, tmp_path)
+    samples = prepare_samples(Settings(data="circles", train_size=1000, val_size=500, image_size=64), 32, tmp_path)
     train, val = ([sample for sample in samples if sample.split == split] for split in ("train", "val"))
     assert (len(train), len({sample.id for sample in samples})) == (1000, 1500)
     assert set(Counter(sample.answers for sample in val).values()) == {100}

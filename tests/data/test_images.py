@@ -14,8 +14,8 @@ from mmgrpo.data.images import fitted_size, png_bytes, store_image
 from mmgrpo.data.prompt_length import PromptMeter
 from mmgrpo.data.records import BadRow
 from mmgrpo.data.sample import Sample, Turn
+from mmgrpo.models.registry import FAMILIES
 from mmgrpo.rollout.request import sample_messages
-from mmgrpo.settings.families import FAMILIES
 from tests.data.layouts import picture
 
 RAMP = np.tile(np.arange(0, 256, 4, dtype="uint8"), (32, 1))
@@ -154,6 +154,6 @@ def test_a_prompt_is_measured_as_the_real_processor_counts_it(untrained_models, 
     processor = AutoProcessor.from_pretrained(folder)
     text = processor.apply_chat_template(sample_messages(sample), add_generation_prompt=True, tokenize=False)
     tokens = len(processor(text=[text], images=images)["input_ids"][0])
-    meter = PromptMeter(folder, family)
+    meter = PromptMeter(folder, family, image_size=128)
     assert meter.fault(sample, tokens) is None
     assert f"takes {tokens} tokens" in meter.fault(sample, tokens - 1)

@@ -7,7 +7,7 @@ import yaml
 
 from mmgrpo.settings.load import VARIABLES
 from mmgrpo.settings.pins import pins
-from mmgrpo.settings.schema import Settings
+from mmgrpo.settings.plan import MOST_GRACE_SECONDS
 from tests.support import CURRENT_VLLM, ROOT
 
 
@@ -44,7 +44,7 @@ def test_compose_passes_every_setting_publishes_on_loopback_alone_and_waits_for_
             continue
         # The service decides the device.
         assert {name for name in service["environment"] if "MMGRPO" in name} == VARIABLES.keys() - {"MMGRPO_DEVICE"}
-        assert 60 * int(service["stop_grace_period"].removesuffix("m")) > Settings().stop_grace_seconds
+        assert 60 * int(service["stop_grace_period"].removesuffix("m")) > MOST_GRACE_SECONDS
 
 
 def test_the_example_env_names_only_settings():

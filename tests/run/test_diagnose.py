@@ -16,6 +16,8 @@ LINES = {
     "mm-cache-desync": "AssertionError: Expected a cached item for mm_hash='9f2c'",
     "wake-oom": "RuntimeError: CUDA Error: out of memory at /workspace/csrc/cumem_allocator.cpp:139",
     "cuda-oom": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 9.27 GiB.",
+    "ray-start-timeout": "Check failed: Timed out waiting for file /tmp/ray/session_1/metrics_agent_port_bef5",
+    "rocr-visible-devices": "ValueError: Please don't set ROCR_VISIBLE_DEVICES when HIP/CUDA_VISIBLE_DEVICES is set.",
     "host-oom": "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.",
     "shm-too-small": "RuntimeError: DataLoader worker (pid 77) is killed by signal: Bus error.",
     "driver-too-old": "RuntimeError: The NVIDIA driver on your system is too old (found version 12040).",

@@ -73,7 +73,7 @@ def test_an_unwritable_run_folder_blocks_and_a_small_disk_warns(tmp_path):
     ("changes", "build", "expected"),
     [
         ({"torch": PINNED["torch"] + "+cu130"}, "cuda", {}),
-        ({"vllm": "0.24.0"}, "cuda", {"versions": "warning"}),
+        ({"vllm": "0.31.0"}, "cuda", {"versions": "warning"}),
         ({"flash-attn": None}, "cpu", {"packages": "error", "vllm-build": "error"}),
     ],
 )
@@ -96,10 +96,10 @@ def test_a_model_folder_is_sized_by_its_weights(untrained_models):
     assert (finding.level, parameters > 500_000) == ("ok", True)
 
 
-def ask_doctor_about_hub(tmp_path, answer):
+def ask_doctor_about_hub(tmp_path, answer, model="example/model"):
     with local_server(answer, headers=[("ETag", '"abc"'), ("X-Repo-Commit", "a" * 40)]) as url:
         hub = {"HF_ENDPOINT": url, "HF_HUB_OFFLINE": "0", "HF_HOME": tmp_path}
-        result = run(MMGRPO, "doctor", "--json", "--model=example/model", HF_HUB_DISABLE_PROGRESS_BARS=1, **hub)
+        result = run(MMGRPO, "doctor", "--json", f"--model={model}", HF_HUB_DISABLE_PROGRESS_BARS=1, **hub)
     return {finding["check"]: finding for finding in json.loads(result.stdout)}
 
 
@@ -113,6 +113,15 @@ def test_a_hub_model_is_told_by_its_config(tmp_path, status, model_type, message
         return status, listing if path.startswith("/api/") else {"model_type": model_type}
 
     assert message in ask_doctor_about_hub(tmp_path, answer)["model"]["message"]
+
+
+@pytest.mark.parametrize("model", ["example/model", "example/SmolVLM-256M"])
+def test_a_mirror_may_list_weights_without_their_sizes(tmp_path, model):
+    def answer(path, _):
+        listing = {"id": model, "siblings": [{"rfilename": "model.safetensors"}]}
+        return 200, listing if path.startswith("/api/") else {"model_type": "idefics3"}
+
+    assert ask_doctor_about_hub(tmp_path, answer, model)["model"]["level"] == "ok"
 
 
 def test_a_silent_hub_does_not_hold_up_the_other_findings(tmp_path):

@@ -4,8 +4,10 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from mmgrpo.errors import InputError
+from mmgrpo.models.qwen3_5 import QWEN3_5
+from mmgrpo.models.qwen3_vl import QWEN3_VL
+from mmgrpo.models.registry import FAMILIES
 from mmgrpo.settings.cache_policy import CACHES_MENDED_IN, ENGINE, ROLLOUT, decide_cache
-from mmgrpo.settings.families import FAMILIES, QWEN3_5, QWEN3_VL
 from mmgrpo.settings.pins import pins
 from tests.support import LEGACY_VLLM, plan_for
 
@@ -90,6 +92,7 @@ def test_an_agreeing_override_changes_nothing():
     [
         ("auto being off, and the refusal of a processor cache", "0.22.0"),
         ("the thread binding in run/environment.py", "0.22.0"),
+        ("the part of compat/deepstack for a compiled model", "0.23.0"),
         ("the refusal of async rollouts", "0.24.0"),
     ],
 )

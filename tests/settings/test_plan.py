@@ -90,7 +90,7 @@ def test_the_written_recipe_repeats_the_run(tmp_path_factory, name):
 def test_the_example_is_the_default_job(device):
     recipe = ROOT / "examples/multimodal_qa/recipe.yaml"
     assert (
-        load_settings(recipe, {"device": device}, environ={}).model_dump()
+        make_plan(load_settings(recipe, {"device": device}, environ={})).settings.model_dump()
         == plan_for(device=device).settings.model_dump()
     )
 

@@ -12,7 +12,8 @@ from tests.support import MMGRPO, plan_for, run
 @pytest.mark.parametrize(
     ("size", "flags", "offloaded"),
     [
-        ("2B", {"gpu_memory_gb": 80}, (False, True)),
+        ("2B", {"gpu_memory_gb": 45}, (False, True)),
+        ("2B", {"gpu_memory_gb": 80}, (False, False)),
         ("2B", {"gpu_memory_gb": 80, "gpus": 2}, (False, False)),
         ("8B", {"gpu_memory_gb": 80}, (True, True)),
         ("2B", {"gpu_memory_gb": 24, "lora_rank": 16}, (True, False)),

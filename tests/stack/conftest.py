@@ -1,9 +1,8 @@
 import pytest
 
-from tests.support import ROOT, run
+from tests.stack.runs import mmgrpo_with_vllm
 
 
 @pytest.fixture(scope="session")
 def legacy_mmgrpo():
-    run(ROOT / "scripts/setup", "legacy", timeout=600, check=True)
-    return ROOT / ".venv-legacy/bin/mmgrpo"
+    return mmgrpo_with_vllm("legacy")

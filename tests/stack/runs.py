@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from mmgrpo.run.folder import RunFolder, read_json
-from tests.support import MMGRPO
+from tests.support import MMGRPO, ROOT, run
 
 RUN_SECONDS = 900
 GAP_LIMIT = 0.005
@@ -46,6 +46,20 @@ class Observed:
             for socket in process.net_connections("tcp"):
                 if socket.status == psutil.CONN_LISTEN:
                     self.listeners.add((" ".join(process.cmdline()), socket.laddr.ip))
+
+
+def loading(*modules):
+    """The variables under which each of a run's verl processes imports these modules of the tests."""
+    folders = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": folders, "VERL_USE_EXTERNAL_MODULES": ",".join(module.__name__ for module in modules)}
+
+
+def mmgrpo_with_vllm(stack):
+    """The command, in an environment with the vLLM that docker/pins.toml calls `stack`."""
+    if stack == "current":
+        return MMGRPO
+    run(ROOT / "scripts/setup", stack, timeout=600, check=True)
+    return ROOT / f".venv-{stack}/bin/mmgrpo"
 
 
 def train(run_dir, *arguments, mmgrpo=MMGRPO, meanwhile=None, cwd=None, log=None, seconds=RUN_SECONDS, **variables):

@@ -11,6 +11,7 @@ from tests.stack.runs import GAP_LIMIT, RUN_SECONDS, train
 from tests.support import CURRENT_VLLM, LEGACY_VLLM, ROOT, run
 
 pytestmark = [pytest.mark.stack, pytest.mark.drill, pytest.mark.timeout(2 * RUN_SECONDS)]
+LAST_RELEASE = "a93fa54"
 UV = Path(sys.executable).with_name("uv")
 
 
@@ -36,7 +37,7 @@ def test_the_legacy_stack_trains_with_repeated_images(tmp_path, legacy_mmgrpo):
     assert max(observed.steps[step]["logprob_gap"] for step in range(1, 6)) < GAP_LIMIT
 
 
-@pytest.mark.parametrize("model", ["tiny-qwen3.5", "tiny-qwen2.5-vl"])
+@pytest.mark.parametrize("model", ["tiny-qwen3.5", "tiny-qwen2.5-vl", "tiny-smolvlm"])
 def test_the_other_families_train(tmp_path, model):
     observed = train(tmp_path / "run", f"--model={model}", "--steps=3", "--train-size=8", "--val-size=20")
     assert observed.exit_code == 0, observed.output
@@ -61,3 +62,23 @@ def test_it_trains_when_installed_outside_the_checkout(tmp_path, source):
     shutil.rmtree(venv)
     assert observed.exit_code == 0, observed.output
     assert observed.folder.model.is_dir()
+
+
+@pytest.fixture(scope="module")
+def last_release(tmp_path_factory):
+    """The last release's mmgrpo, with its own pins."""
+    folder = tmp_path_factory.mktemp("release")
+    run("git", "clone", "--quiet", ROOT, folder, check=True)
+    run("git", "checkout", "--quiet", LAST_RELEASE, cwd=folder, check=True)
+    run(folder / "scripts/setup", timeout=900, check=True)
+    yield folder / ".venv/bin/mmgrpo"
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("lora_rank", ["", "8"], ids=["all-weights", "lora"])
+def test_a_run_of_the_last_release_resumes(tmp_path, last_release, lora_rank):
+    old = train(tmp_path / "run", "--steps=4", "--val-size=40", mmgrpo=last_release, MMGRPO_LORA_RANK=lora_rank)
+    assert old.exit_code == 0, old.output
+    new = train(tmp_path / "run", old.folder.config, "--steps=6")
+    assert (new.exit_code, "Resuming from step 4" in new.output, list(new.steps)) == (0, True, [*range(7)]), new.output
+    assert max(new.steps[step]["logprob_gap"] for step in (5, 6)) < GAP_LIMIT

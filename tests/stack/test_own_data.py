@@ -26,8 +26,8 @@ def lines_of(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def evaluate(*arguments):
-    output = run(MMGRPO, "eval", *arguments, "--json", timeout=600, check=True).stdout
+def evaluate(*arguments, timeout=600):
+    output = run(MMGRPO, "eval", *arguments, "--json", timeout=timeout, check=True).stdout
     return json.loads(output[output.index("\n{") :])
 
 

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from tests.stack.runs import mmgrpo_with_vllm
 from tests.support import MMGRPO, ROOT, run
 
 pytestmark = [pytest.mark.stack, pytest.mark.timeout(1500)]
@@ -35,7 +36,7 @@ def test_acceptance_passes_on_the_cpu(tmp_path):
     (report,) = tmp_path.glob("*/result.md")
     text = report.read_text()
     assert result.returncode == 0, text
-    assert (text.count("| passed |"), text.count(" fine\n")) == (4, 4)
+    assert (text.count("| passed |"), text.count(" fine\n")) == (5, 4)
     assert ", 0 stayed behind" in text
 
 
@@ -49,6 +50,7 @@ def test_the_legacy_vllm_with_its_own_default_cache_asserts_and_hangs(legacy_mmg
 
 
 @pytest.mark.drill
-def test_the_legacy_vllm_passes_with_our_defaults(legacy_mmgrpo):
-    exit_code, checks = probe(legacy_mmgrpo)
+@pytest.mark.parametrize("stack", ["previous", "legacy"])
+def test_the_older_vllms_pass_with_our_defaults(stack):
+    exit_code, checks = probe(mmgrpo_with_vllm(stack))
     assert (exit_code, [check["outcome"] for check in checks.values()]) == (0, ["fine"] * 4)

@@ -1,7 +1,6 @@
 """Two real runs: a healthy one, and its resumption with a fault in each step, ended by SIGTERM."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -10,9 +9,10 @@ import pytest
 from mmgrpo.files import cache_dir
 from mmgrpo.run.model_files import fetch_model
 from tests.report.browser import marks_under, opened
+from tests.stack import faults
 from tests.stack.faults import BLANK_PIXELS, EQUAL_REWARDS, LOST_ROWS, LOST_SYNC
-from tests.stack.runs import GAP_LIMIT, RUN_SECONDS, train
-from tests.support import MMGRPO, ROOT, run
+from tests.stack.runs import GAP_LIMIT, RUN_SECONDS, loading, train
+from tests.support import MMGRPO, run
 
 pytestmark = [pytest.mark.stack, pytest.mark.timeout(3 * RUN_SECONDS)]
 
@@ -55,11 +55,12 @@ def faulty(healthy, tmp_path_factory):
         *SMALL,
         "actor_rollout_ref.actor.use_kl_loss=true",
         "actor_rollout_ref.actor.ppo_mini_batch_size=4",
+        # So that the save on SIGTERM has to put vLLM to sleep, with requests on their way.
+        "actor_rollout_ref.actor.fsdp_config.param_offload=true",
         meanwhile=stop_after_the_faults,
         MMGRPO_PREFIX_CACHING="off",
         XDG_CACHE_HOME=str(home),
-        PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
-        VERL_USE_EXTERNAL_MODULES="tests.stack.faults",
+        **loading(faults),
         **SECRETS,
     )
 

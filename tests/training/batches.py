@@ -9,7 +9,7 @@ PICTURE = draw_circles(2, 64, random.Random(0))
 
 
 def load_processor(folder):
-    from verl.utils.tokenizer import hf_processor
+    from verl.utils import hf_processor
 
     return hf_processor(str(folder))
 

@@ -1,4 +1,5 @@
 import math
+import random
 
 import pytest
 from hypothesis import given
@@ -49,3 +50,35 @@ def test_a_gap_that_is_wide_from_the_start_is_no_baseline():
 def test_noise_raises_nothing(gaps, runs_without_signal):
     quiet = [step for length in runs_without_signal for step in [*[{"weights_updated": 0}] * length, {}]]
     assert raised([{"logprob_gap": gap} for gap in gaps] + quiet) == []
+
+
+def steps_of(gaps, tokens):
+    return [{"logprob_gap": gap, "logprob_gap_tokens": tokens} for gap in gaps]
+
+
+def test_in_bf16_a_start_above_the_absolute_limit_is_not_learnt_as_healthy():
+    assert raised(steps_of([0.15] * 3, tokens=1000))[-1] == (3, "logprob-gap", True)
+    assert raised(steps_of([0.06] * 30, tokens=1000)) == []
+
+
+@given(st.integers(), st.floats(0.008, 0.04))
+def test_the_noise_of_a_few_tokens_raises_nothing(seed, healthy_gap):
+    rng = random.Random(seed)
+    # A step of 16 tokens is then over twice the mean about one time in ten.
+    assert raised(steps_of([rng.gammavariate(2, healthy_gap / 2) for _ in range(100)], tokens=16)) == []
+
+
+def test_a_few_tokens_still_show_a_fault_soon():
+    assert (18, "logprob-gap", True) in raised(steps_of([0.105] * 20, tokens=16))
+    assert raised(steps_of([5] * 3, tokens=16))[-1] == (3, "logprob-gap", True)
+
+
+def test_a_gap_that_creeps_up_is_not_learnt_as_healthy():
+    stops = [step for step, _, stop in raised(steps_of([0.01 * 1.05**step for step in range(60)], 1000)) if stop]
+    assert stops[0] == 36
+
+
+def test_the_limits_follow_the_precision_and_not_the_device():
+    bf16 = {"actor_rollout_ref.rollout.dtype": "bfloat16"}
+    assert raised(steps_of([0.02] * 5, 1000), device="cpu", verl=bf16) == []
+    assert raised(steps_of([0.02] * 3, 2), device="cpu")[-1] == (3, "logprob-gap", True)

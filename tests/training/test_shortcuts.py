@@ -3,6 +3,8 @@
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mmgrpo.settings.guards import ACTOR
 from mmgrpo.settings.shortcuts import old_log_probs_are_redundant, rows_without_advantage_are_idle
@@ -99,6 +101,36 @@ def test_without_the_rows_that_have_no_advantage_it_is_the_same(model, processor
     assert len(rows_with_advantage(batch)) == 1
 
 
+def test_with_a_groups_equal_replies_as_one_row_it_is_the_same(model, processor):
+    from mmgrpo.training.shortcuts import merge_equal_replies
+
+    # The first and the last but one are equal too, but in different groups.
+    batch = new_batch(processor).select_idxs([0, 1, 0, 5, 6, 1, 0])
+    rows = merge_equal_replies(batch)
+    assert len(rows) == 4
+    assert_same(gradient(model, rows, single_pass=True)[0], gradient(model, batch)[0])
+
+
+def test_with_equal_tiles_seen_once_it_is_the_same(untrained_models):
+    import torch
+    from transformers import AutoModelForImageTextToText
+
+    import mmgrpo.training.single_pass_loss  # noqa: F401
+
+    model = AutoModelForImageTextToText.from_pretrained(untrained_models["SmolVLM"]).model
+    tiles, weighting = torch.randn(2, 1, 3, 128, 128)[[0, 1, 0, 0]], torch.randn(4, 16, 128)
+    seen = []
+    model.connector.register_forward_hook(lambda _layer, _inputs, output: seen.append(len(output)))
+
+    def tower_gradient(get_features):
+        features = get_features(tiles, None, return_dict=True).pooler_output
+        parts = torch.autograd.grad((features * weighting).sum(), list(model.vision_model.parameters()))
+        return torch.cat([part.flatten() for part in parts])
+
+    assert_same(tower_gradient(model.get_image_features), tower_gradient(model.get_image_features.__wrapped__))
+    assert seen == [2, 4]
+
+
 def test_in_passes_of_any_size_it_is_the_same(model, processor):
     batch = new_batch(processor)
     assert_same(sum(gradient(model, part)[0] for part in (batch[:1], batch[1:6], batch[6:])), gradient(model, batch)[0])
@@ -155,3 +187,16 @@ def test_merged_weights_are_pefts_own(untrained_models):
     adapted = peft.get_peft_model(base, adapter)
     ours = {name: weight.clone() for name, weight in merged_weights(adapted.state_dict(), scale=3)}
     torch.testing.assert_close(ours, dict(adapted.merge_and_unload().state_dict()))
+
+
+@given(st.floats(-4, 4, width=32), st.text(max_size=8))
+def test_a_merged_weight_is_rounded_to_a_neighbour_without_bias(value, name):
+    import torch
+
+    from mmgrpo.compat.merged_lora import round_without_bias
+
+    rounded = round_without_bias(torch.full((64, 128), value), name)
+    spacing = max(abs(value) / 128, 1e-37)
+    assert len(rounded.unique()) <= 2
+    assert rounded.double().mean().item() == pytest.approx(value, abs=spacing / 200)
+    assert round_without_bias(rounded.float(), name).equal(rounded)

@@ -1,12 +1,11 @@
 """Our overrides against the real Hydra config, verl's validation and argument builder, and vLLM's parser."""
 
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
 from mmgrpo.errors import InputError, RunError
-from mmgrpo.settings.families import FAMILIES
+from mmgrpo.models.registry import FAMILIES
 from mmgrpo.settings.load import load_settings
 from mmgrpo.settings.overrides import flatten
 from mmgrpo.settings.plan import make_plan
@@ -32,7 +31,10 @@ def vllm_arguments(config):
             self.config = self._init_config(config.actor_rollout_ref.rollout)
             self.model_config = self._init_model_config(config.actor_rollout_ref.model)
             self.replica_rank, self.node_rank, self.nnodes = 1, 0, 1
-            self.profiler_controller = SimpleNamespace(config=None, tool_config=None)
+            self._disaggregation_role = "null"
+
+        def _should_profile(self):
+            return False
 
         async def run_server(self, args):
             self.parsed = AsyncEngineArgs.from_cli_args(args)
@@ -60,11 +62,11 @@ def test_vllm_gets_the_prefix_caching_that_was_asked_for(untrained_models, devic
     assert (arguments.enable_prefix_caching, arguments.mm_processor_cache_gb) == (expected, 0)
 
 
-def test_verl_alone_still_drops_a_false(untrained_models):
-    """Once this fails, no_enable_prefix_caching can go."""
-    overrides = plan_for(model=str(untrained_models["Qwen3-VL"]), device="cpu", prefix_caching="off").verl
-    del overrides["actor_rollout_ref"]["rollout"]["engine_kwargs"]["vllm"]["no_enable_prefix_caching"]
-    assert vllm_arguments(composed(overrides)).create_engine_config().cache_config.enable_prefix_caching is True
+def test_vllm_gets_the_runs_seed_and_the_users_graph_sizes(untrained_models):
+    sizes = "actor_rollout_ref.rollout.cudagraph_capture_sizes=[1,2]"
+    arguments = vllm_arguments(composed(plan_for(sizes, model=str(untrained_models["Qwen3-VL"]), seed=7).verl))
+    # The second replica's.
+    assert (arguments.seed, arguments.compilation_config.cudagraph_capture_sizes) == (8, [1, 2])
 
 
 @pytest.mark.parametrize("gpus", [1, 2, 3, 8])

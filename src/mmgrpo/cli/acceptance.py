@@ -13,7 +13,7 @@ def acceptance(
     model: options.Model = None,
     into: Annotated[Path, typer.Option(metavar="D", help="Where its folder goes.")] = Path("runs"),
 ) -> None:
-    """Check a machine end to end: doctor, probe, a short run, a kill and a resume. Writes result.md."""
+    """Check a machine end to end: doctor, probe, a short run, a kill, a resume and the gap. Writes result.md."""
     from mmgrpo.run.acceptance import Acceptance
 
     arguments = [f"--{name}={value}" for name, value in (("device", device), ("model", model)) if value]

@@ -38,11 +38,14 @@ def config(
 ) -> None:
     """Show what train would use. Needs no network and no GPU."""
     from mmgrpo.run.train import save_config
+    from mmgrpo.settings.fit import describe_memory, require_fit
     from mmgrpo.settings.plan import make_plan
+    from mmgrpo.settings.sizing import Sizing
     from mmgrpo.settings.yaml_text import format_yaml
 
     plan = make_plan(options.settings_from(context), vllm_version)
-    for warning in plan.warnings:
+    sizing = plan.sizing or Sizing()
+    for warning in (*plan.warnings, *require_fit(plan.settings, sizing.parameters, plan.gpus, sizing.gpu_bytes)):
         typer.echo(f"Warning: {warning}", err=True)
     written = [saved] if save and (saved := save_config(plan, lambda line: typer.echo(line, err=True))) else []
     if write:
@@ -59,4 +62,6 @@ def config(
     elif not (save or write):
         shown = plan.as_json()
         typer.echo(f"# Cache: {plan.cache}" + (f"\n# GPUs: {plan.sizing}" if plan.sizing else ""))
+        if sizing.parameters:
+            typer.echo(f"# {describe_memory(plan.settings, sizing.parameters, plan.gpus, sizing.gpu_bytes)}")
         typer.echo(format_yaml({name: shown[name] for name in ("settings", "verl")}))

@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 
+from mmgrpo.cloud.gpu_types import gpu_memory_gb
 from mmgrpo.cloud.job import STORAGE, CloudJob, Platform, Request
 from mmgrpo.cloud.user_files import UserFiles
 from mmgrpo.cloud.variables import PLAIN, as_variables
 from mmgrpo.errors import InputError
 from mmgrpo.run.doctor import estimates
 from mmgrpo.run.doctor.host import ADVISED_SHARED_BYTES
+from mmgrpo.settings.fit import CARD_SIZES_GB, describe_memory, require_fit
 from mmgrpo.settings.pins import pins
-from mmgrpo.settings.plan import Plan, make_plan
+from mmgrpo.settings.plan import Plan, make_plan, with_time_to_save
 from mmgrpo.settings.schema import Settings
 from mmgrpo.settings.sizing import GB, parameter_count
 
@@ -53,6 +55,7 @@ def describe_job(
     root = PurePosixPath(mounted) if platform.local_files == "mount" else STORAGE
     files = UserFiles(platform, root)
     plan = _plan(settings, files)
+    notes = (*plan.warnings, *_memory_notes(plan, request, platform))
     remote = files.as_the_job_sees(settings, request.name)
     parameters = parameter_count(plan.settings.model) or UNKNOWN_MODELS_PARAMETERS
     gpus = plan.gpus_per_node if settings.device == "cuda" else 0
@@ -66,12 +69,13 @@ def describe_job(
         shared_memory_gb=shared_memory_gb,
         disk_gb=IMAGE_DISK_GB + math.ceil(estimates.disk_bytes(plan, parameters) / GB),
         ray_resources=plan.ray_resources,
-        grace_seconds=math.ceil(settings.stop_grace_seconds) + GRACE_MARGIN_SECONDS,
+        grace_seconds=math.ceil(with_time_to_save(settings, parameters).stop_grace_seconds) + GRACE_MARGIN_SECONDS,
         storage_root=root,
         run_dir=PurePosixPath(remote.run_dir),
         variables=as_variables(remote) | _passed_on(environ),
         secrets=_secrets(settings, request, environ),
         shares=files.shares,
+        notes=notes,
     )
 
 
@@ -81,6 +85,20 @@ def _plan(settings: Settings, files: UserFiles) -> Plan:
         stand_in = re.sub(r"[^A-Za-z0-9]+", "-", Path(settings.model).name).strip("-")[:90] or "model"
         settings = settings.model_copy(update={"model": f"on-storage/{stand_in}"})
     return make_plan(settings, pins()["vllm"]["current"])
+
+
+def _memory_notes(plan: Plan, request: Request, platform: Platform) -> list[str]:
+    """Raises if the job can't fit the GPUs that it asks for. This machine's own have no say."""
+    settings, parameters = plan.settings, parameter_count(plan.settings.model)
+    if settings.device != "cuda" or not parameters:
+        return []
+    gpu_types = (request.gpu_type,) if request.gpu_type else platform.usual_gpu_types
+    size_gb = settings.gpu_memory_gb or min(filter(None, map(gpu_memory_gb, gpu_types)), default=None)
+    if size_gb:
+        return require_fit(settings, parameters, plan.gpus, round(size_gb * GB))
+    # It may get any GPU, so only a job that fits none is refused.
+    require_fit(settings, parameters, plan.gpus, max(CARD_SIZES_GB) * GB)
+    return [f"{describe_memory(settings, parameters, plan.gpus, None)} Set gpu_memory_gb to have that checked."]
 
 
 def _require_understood(request: Request, platform: Platform, settings: Settings) -> None:

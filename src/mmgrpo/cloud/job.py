@@ -61,6 +61,8 @@ class CloudJob:
     secrets: tuple[str, ...]
     """Names of variables."""
     shares: tuple[Share, ...]
+    notes: tuple[str, ...] = ()
+    """What the user should know before paying, on any platform."""
 
     @property
     def name(self) -> str:
@@ -86,3 +88,5 @@ class Platform:
     hand_over: Callable[[CloudJob, str], dict[str, str]]
     """Submits the spec, and returns the commands that follow, by what they do."""
     notes: Callable[[CloudJob], list[str]] = lambda _: []
+    usual_gpu_types: tuple[str, ...] = ()
+    """Those among which it chooses where the request names none."""

@@ -100,4 +100,4 @@ def _secrets(job: CloudJob) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*job.secrets, *["HF_TOKEN"] * bool(os.environ.get("HF_TOKEN"))]))
 
 
-PLATFORM = Platform("skypilot", ("gpu_type", "spot", "infra"), "upload", render, hand_over, notes)
+PLATFORM = Platform("skypilot", ("gpu_type", "spot", "infra"), "upload", render, hand_over, notes, USUAL_GPUS)

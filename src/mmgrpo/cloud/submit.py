@@ -26,7 +26,7 @@ class Submission:
     spec: str
 
     def notes(self) -> list[str]:
-        return self.platform.notes(self.job)
+        return [*self.job.notes, *self.platform.notes(self.job)]
 
     def hand_over(self, say: Callable[[str], None]) -> None:
         commands = self.platform.hand_over(self.job, self.spec)

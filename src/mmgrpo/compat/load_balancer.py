@@ -1,6 +1,6 @@
 """No load balancer for verl's own agents.
 
-Fault: verl 0.8.0 always starts one, as a Ray actor that imports the whole stack, and Agent Lightning never calls it.
+Fault: verl 0.9.1 always starts one, as a Ray actor that imports the whole stack, and Agent Lightning never calls it.
 Needless: once verl starts it only with its agent workers.
 """
 

@@ -2,7 +2,7 @@
 
 Fault (verl#7899): verl lets torch guess which axis of the (4, length) mrope ids is ragged. With equal
 lengths torch picks the 4, and the actor crashes when it splits the rows.
-Needless: from the verl release that closes verl#7899; 0.8.0 has the fault.
+Needless: from the verl release that closes verl#7899; 0.9.1 has the fault.
 """
 
 from typing import Any

@@ -1,13 +1,24 @@
-"""Loads the repairs for a vLLM server that runs without verl. run/startup/sitecustomize.py imports it."""
+"""Loads the repairs for a vLLM server that runs without verl. run/startup/sitecustomize.py imports it.
+
+The probe is also for a vLLM that we have not pinned, so a repair that it loads first looks for what it wraps.
+"""
 
 from typing import Any
 
-from wrapt import when_imported
+from wrapt import register_post_import_hook, when_imported
 
-from mmgrpo.compat import vllm_wakeup
+from mmgrpo.compat import deepstack, single_tile, vllm_wakeup
+
+register_post_import_hook(single_tile.repair, "vllm.model_executor.models.idefics3")
+
+
+@when_imported("vllm.model_executor.models.qwen3_vl")
+def _keep_deepstack_features(qwen3_vl: Any) -> None:
+    if hasattr(qwen3_vl.Qwen3VLForConditionalGeneration, "_get_deepstack_input_embeds"):
+        deepstack.repair(qwen3_vl)
 
 
 @when_imported("vllm.distributed.device_communicators.shm_broadcast")
 def _wake_idle_workers(shm_broadcast: Any) -> None:
-    if hasattr(shm_broadcast, "SpinCondition"):  # the probe is also for a vLLM that we have not pinned
+    if hasattr(shm_broadcast, "SpinCondition"):
         vllm_wakeup.repair(shm_broadcast)

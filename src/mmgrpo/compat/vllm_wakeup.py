@@ -1,6 +1,6 @@
 """A vLLM worker that looks for work now and then, without being told.
 
-Fault: in vLLM 0.20.2 and 0.22.1 an idle worker sleeps until a notice that can get lost, and its engine then hangs.
+Fault: in vLLM 0.20.2 to 0.24.0 an idle worker sleeps until a notice that can get lost, and its engine then hangs.
 Needless: from a release with vllm#45224, which 0.26.0 still lacks.
 """
 

@@ -1,6 +1,6 @@
 """A weight socket that belongs to one run.
 
-Fault: verl 0.8.0 names the socket in /tmp by Ray's job id, which is 01000000 in every fresh Ray. Two
+Fault: verl 0.9.1 names the socket in /tmp by Ray's job id, which is 01000000 in every fresh Ray. Two
 runs on one host would send each other their weights.
 Needless: once verl puts the socket in a folder of the run's own; no release is known to.
 """

@@ -5,15 +5,18 @@ import json
 from pathlib import Path
 
 from mmgrpo.data.circles import QUESTION, circle_pictures
+from mmgrpo.data.cluttered_circles import cluttered_images
 from mmgrpo.data.dataset import load_dataset
 from mmgrpo.data.images import prepare_image, store_image
 from mmgrpo.data.sample import Sample, Split
-from mmgrpo.settings.paths import CIRCLES
+from mmgrpo.settings.paths import BUILT_IN_TASKS, CIRCLES, CLUTTERED_CIRCLES
 from mmgrpo.settings.schema import Settings
+
+IMAGES_BY_TASK = {CIRCLES: circle_pictures, CLUTTERED_CIRCLES: cluttered_images}
 
 
 def prepare_samples(settings: Settings, grid_pixels: int, image_folder: Path) -> list[Sample]:
-    if settings.data != CIRCLES:
+    if settings.data not in BUILT_IN_TASKS:
         dataset = load_dataset(settings, grid_pixels, image_folder)
         dataset.require_no_faults(settings)
         return dataset.samples
@@ -27,7 +30,7 @@ def prepare_samples(settings: Settings, grid_pixels: int, image_folder: Path) ->
     }
     for split, size in sizes.items():
         assert size is not None
-        pictures = circle_pictures(settings.image_size, f"{split}-{settings.seed}")
+        pictures = IMAGES_BY_TASK[settings.data](settings.image_size, f"{split}-{settings.seed}")
         end = len(samples) + size
         for picture, count in pictures:
             image = store_image(prepare_image(picture, grid_pixels), image_folder)

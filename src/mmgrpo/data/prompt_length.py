@@ -1,9 +1,7 @@
 """How many tokens a sample's prompt takes, from the model's small files alone: no torch, and no GPU."""
 
-import json
-import math
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jinja2.sandbox
 from tokenizers import Tokenizer
@@ -12,11 +10,11 @@ from mmgrpo.data.images import described
 from mmgrpo.data.messages import chat_messages
 from mmgrpo.data.sample import Sample
 from mmgrpo.errors import InputError
-from mmgrpo.settings.families import Family
+from mmgrpo.models.family import Family, read_config
 
 
 class PromptMeter:
-    def __init__(self, model: Path, family: Family) -> None:
+    def __init__(self, model: Path, family: Family, image_size: int = 512) -> None:
         self._family = family
         try:
             self._tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
@@ -25,7 +23,7 @@ class PromptMeter:
                 trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
             )
             self._template = jinja.from_string(_chat_template(model), {"raise_exception": _refuse})
-            self._least_pixels, self._most_pixels = _pixel_range(model)
+            self._image_tokens = family.image_token_counter(model, image_size)
         except Exception as error:  # tokenizers raises the bare class
             raise InputError(
                 f"Can't read the tokenizer, chat template and processor in {model}: {error}.",
@@ -51,29 +49,13 @@ class PromptMeter:
         repeats = sum(self._image_tokens(*described(image)[1:]) - 1 for image in sample.images)
         return len(self._tokenizer.encode(text, add_special_tokens=False)) + repeats
 
-    def _image_tokens(self, width: int, height: int) -> int:
-        """The processor scales an image that is outside its own range."""
-        pixels = min(max(width * height, self._least_pixels), self._most_pixels)
-        scale = math.sqrt(pixels / (width * height))
-        whole = math.floor if scale < 1 else math.ceil
-        return math.prod(max(1, whole(side * scale / self._family.grid_pixels)) for side in (width, height))
-
 
 def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
-def _json(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
-
-
 def _chat_template(model: Path) -> str:
     if (own_file := model / "chat_template.jinja").exists():
         return own_file.read_text(encoding="utf-8")
-    return str((_json(model / "tokenizer_config.json") | _json(model / "chat_template.json"))["chat_template"])
-
-
-def _pixel_range(model: Path) -> tuple[int, int]:
-    config = _json(model / "processor_config.json").get("image_processor") or _json(model / "preprocessor_config.json")
-    least = config.get("min_pixels") or config["size"]["shortest_edge"]
-    return least, config.get("max_pixels") or config["size"]["longest_edge"]
+    config = read_config(model / "tokenizer_config.json") | read_config(model / "chat_template.json")
+    return str(config["chat_template"])

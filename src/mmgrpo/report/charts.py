@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mmgrpo.report.record import RunRecord
 from mmgrpo.run.metrics import Line
-from mmgrpo.training.alarms import GAP_RANGE
+from mmgrpo.training.gap_alarm import FP32_LIMIT, LEAST_LIMIT, computes_in_fp32
 
 # They stay apart under the common kinds of colour blindness.
 COLOURS = ("#1f66c1", "#d9730d", "#12876f", "#b5479b", "#5aaee0", "#8a6d00", "#6c4fc9", "#333333")
@@ -57,7 +57,9 @@ def _baseline(run: RunRecord) -> float | None:
 
 
 def _healthy_gap(run: RunRecord) -> float:
-    return GAP_RANGE["cpu" if run.manifest.get("device") == "cpu" else "cuda"][0]
+    overrides = run.settings.get("verl")
+    exact = computes_in_fp32(str(run.manifest.get("device")), overrides if isinstance(overrides, dict) else {})
+    return FP32_LIMIT if exact else LEAST_LIMIT
 
 
 CURVES = (

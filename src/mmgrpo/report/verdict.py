@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mmgrpo.intervals import Estimate, estimate, paired_change
+from mmgrpo.models.registry import TINY_MODELS
 from mmgrpo.report.record import Reply, RunRecord, Validation
-from mmgrpo.settings.families import TINY_MODELS
 
 Outcome = Literal["better", "trivial", "noise", "worse", "unknown"]
 HEADLINES: dict[Outcome, str] = {

@@ -16,7 +16,7 @@ NEVER = -100  # the strongest bias that the OpenAI protocol allows
 def request_options(plan: Plan, model_path: Path) -> dict[str, Any]:
     model_config = json.loads((model_path / "config.json").read_bytes())
     # The trainer would take a sampled placeholder for an image without pixels, and lose the row.
-    placeholders = (model_config["image_token_id"], model_config["video_token_id"])
+    placeholders = [model_config[key] for key in plan.family.placeholder_keys]
     return {
         "max_tokens": plan.settings.max_reply_tokens,
         "logit_bias": {str(token_id): NEVER for token_id in placeholders},

@@ -1,6 +1,8 @@
-"""The acceptance check of a machine: doctor, probe, a short run, a kill and a resume, through the real commands."""
+"""The acceptance check of a machine: doctor, probe, a short run, a kill, a resume and the gap."""
 
+import math
 import platform
+import statistics
 import subprocess
 import sys
 import time
@@ -10,11 +12,15 @@ from pathlib import Path
 
 import psutil
 
+from mmgrpo.run import acceptance_reward
 from mmgrpo.run.folder import RunFolder
+from mmgrpo.run.metrics import Line
 from mmgrpo.run.stop_signals import stopping_at_once
 from mmgrpo.run.watch.vitals import is_alive
 from mmgrpo.settings.gpus import read_gpus
+from mmgrpo.settings.load import load_settings
 from mmgrpo.settings.pins import stack_versions
+from mmgrpo.training.gap_alarm import GapJudge
 
 STEPS, KILL_AFTER_STEP = 4, 2
 COMMAND_SECONDS = 3600
@@ -37,6 +43,7 @@ class Acceptance:
         self._run = RunFolder(folder / "run")
         self._arguments = [*arguments, f"--run-dir={self._run.path}"]
         self._train = ["train", *self._arguments, f"--steps={STEPS}", f"--save-every={KILL_AFTER_STEP}"]
+        self._train.append(f"--reward={acceptance_reward.__file__}:noise")
         self._probe = ["probe", *(argument for argument in arguments if not argument.startswith("--device"))]
         self.result_file = folder / "result.md"
 
@@ -47,6 +54,7 @@ class Acceptance:
             "probe": lambda log: self._complete(self._probe, log),
             "train-and-kill": self._train_and_kill,
             "resume": self._resume,
+            "logprob-gap": self._gap_is_small,
         }
         done: list[Stage] = []
         with stopping_at_once():
@@ -83,6 +91,21 @@ class Acceptance:
         _append(log, f"Steps in metrics.jsonl: {steps}")
         resumed = f"Resuming from step {KILL_AFTER_STEP}" in log.read_text(errors="replace")
         return resumed and steps == list(range(STEPS + 1)) and self._run.model.is_dir()
+
+    def _gap_is_small(self, log: Path) -> bool:
+        """A run this short may end before its own alarm would stop it."""
+        gap, limit = mean_gap(self._run.metrics.read()), GapJudge(load_settings(self._run.config, environ={})).limit
+        _append(
+            log, f"The mean logprob_gap is {gap:.5f}. Above {limit}, vLLM and the actor differ in weights or pixels."
+        )
+        return gap <= limit
+
+
+def mean_gap(lines: list[Line]) -> float:
+    """Over the reply tokens of all steps. The log holds a gap that is not finite as None."""
+    steps = [line for line in lines if "logprob_gap" in line]
+    gaps = [math.inf if line["logprob_gap"] is None else line["logprob_gap"] for line in steps]
+    return statistics.fmean(gaps, weights=[line["logprob_gap_tokens"] for line in steps])
 
 
 def _run_until(command: list[str], log: Path, enough: Callable[[], bool]) -> tuple[int | None, list[psutil.Process]]:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sysconfig
 from pathlib import Path
 
 import psutil
@@ -40,6 +41,8 @@ CPU_DEFAULTS = {
     "TORCHDYNAMO_DISABLE": "1",
 }
 INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+# Slurm sets the first on NVIDIA machines too, and verl refuses to start with it beside CUDA_VISIBLE_DEVICES.
+AMD_DEVICE_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 THREAD_BINDING = "VLLM_CPU_OMP_THREADS_BIND"
 NOBIND_WORKS_FROM = Version("0.22.0")
 REPAIRS = {"cuda": ["mmgrpo.compat.install"], "cpu": ["mmgrpo.compat.cpu.install", "mmgrpo.compat.install"]}
@@ -59,6 +62,12 @@ def stack_environment(device: Device, scratch: Path) -> dict[str, str]:
     # Whoever can reach Ray can run code in it. Left alone, it would keep one token in ~/.ray for all runs.
     environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     environ.pop("RAY_ADDRESS", None)
+    for name in AMD_DEVICE_VARIABLES:
+        environ.pop(name, None)
+    # FlashInfer and torch look for the environment's own `ninja`, whether or not the user has activated it.
+    environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), environ.get("PATH") or os.defpath])
+    # vLLM's cache of compiled models doesn't know whether compat/deepstack was loaded. verl turns it off too.
+    environ["VLLM_DISABLE_COMPILE_CACHE"] = "1"
     return environ
 
 
@@ -77,7 +86,7 @@ def on_foreign_ray(environ: dict[str, str]) -> tuple[dict[str, str], dict[str, s
     ours = (*DEFAULTS, *CPU_DEFAULTS, *PRIVATE, "HF_HUB_OFFLINE", "VERL_USE_EXTERNAL_MODULES", THREAD_BINDING)
     passed_on = {name: own[name] for name in ours if name in own and not name.startswith("RAY_")}
     # Our scratch folder is on this node alone; there, Ray's job id keeps the sockets apart.
-    return own, passed_on | {FOLDER_VARIABLE: "/tmp"}
+    return own, passed_on | {FOLDER_VARIABLE: "/tmp"} | dict.fromkeys(AMD_DEVICE_VARIABLES, "")
 
 
 def training_environment(device: Device, model: Path, scratch: Path) -> dict[str, str]:

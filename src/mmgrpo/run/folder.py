@@ -12,7 +12,7 @@ from mmgrpo.run.checkpoints import Checkpoint, Checkpoints
 from mmgrpo.run.claim import Claim, Taken
 from mmgrpo.run.history import History
 from mmgrpo.run.metrics import MetricsLog
-from mmgrpo.settings.paths import CIRCLES
+from mmgrpo.settings.paths import BUILT_IN_TASKS
 from mmgrpo.settings.pins import stack_versions
 from mmgrpo.settings.plan import Plan
 
@@ -80,7 +80,7 @@ class RunFolder:
             return None
         recorded = read_json(self.manifest)
         wanted = _identity(plan) | ({"data_fingerprint": data_fingerprint} if data_fingerprint else {})
-        if CIRCLES not in (recorded.get("data"), plan.settings.data):
+        if recorded.get("data") not in BUILT_IN_TASKS and plan.settings.data not in BUILT_IN_TASKS:
             del wanted["data"]  # files may move; the fingerprint tells whether their rows are the same
         for name, value in wanted.items():
             if recorded.get(name) != value:

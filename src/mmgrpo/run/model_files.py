@@ -14,9 +14,9 @@ from huggingface_hub import snapshot_download
 
 from mmgrpo.errors import RunError
 from mmgrpo.files import cache_dir
+from mmgrpo.models.registry import TINY_MODELS
 from mmgrpo.run.environment import stack_environment
 from mmgrpo.run.processes import Child, scratch_folder
-from mmgrpo.settings.families import TINY_MODELS
 from mmgrpo.settings.model_name import model_folder
 from mmgrpo.settings.pins import installed_version
 
@@ -44,7 +44,7 @@ def fetch_model(
 
 def _tiny_model(name: str, logs: Path, say: Callable[[str], None]) -> Path:
     # Keyed by the code that builds it, so that an upgrade never reuses a stale one.
-    digest = hashlib.sha256(f"{installed_version('transformers')}".encode())
+    digest = hashlib.sha256(f"{installed_version('transformers')} {TINY_MODELS[name].tiny}".encode())
     for source in (*TINY_SOURCES, "data/circles.py"):
         digest.update(files("mmgrpo").joinpath(source).read_bytes())
     folder = cache_dir() / "models" / f"{name}-{digest.hexdigest()[:12]}"

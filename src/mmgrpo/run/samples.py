@@ -12,13 +12,13 @@ from mmgrpo.files import cache_dir
 from mmgrpo.rewards import trial
 from mmgrpo.rollout.agent import require_images_fit
 from mmgrpo.run.model_files import fetch_model
-from mmgrpo.settings.paths import CIRCLES
+from mmgrpo.settings.paths import BUILT_IN_TASKS
 from mmgrpo.settings.plan import Plan
 
 
 def read_dataset(plan: Plan, say: Say, *, with_unused: bool = False, only_split: str | None = None) -> Dataset:
     settings, where = plan.settings, (plan.family.grid_pixels, cache_dir() / "images")
-    if settings.data != CIRCLES:
+    if settings.data not in BUILT_IN_TASKS:
         return load_dataset(settings, *where, say, with_unused=with_unused, only_split=only_split)
     samples = prepare_samples(settings, *where)
     if only_split:
@@ -27,7 +27,8 @@ def read_dataset(plan: Plan, say: Say, *, with_unused: bool = False, only_split:
 
 
 def reject_long_prompts(dataset: Dataset, plan: Plan, logs: Path, say: Say) -> None:
-    meter = PromptMeter(fetch_model(plan.settings.model, logs, say, weights=False), plan.family)
+    model = fetch_model(plan.settings.model, logs, say, weights=False)
+    meter = PromptMeter(model, plan.family, plan.settings.image_size)
     dataset.reject(lambda sample: meter.fault(sample, plan.settings.max_prompt_tokens))
 
 
@@ -42,7 +43,7 @@ def vet(dataset: Dataset, plan: Plan, logs: Path, say: Say) -> None:
         for warning in trial.try_reward(settings, rows) if rows else ():
             say(f"Warning: {warning}")
     # Circles are measured with the settings, and an agent writes its own prompts.
-    if settings.data != CIRCLES and not settings.agent:
+    if settings.data not in BUILT_IN_TASKS and not settings.agent:
         reject_long_prompts(dataset, plan, logs, say)
         dataset.require_no_faults(settings)
     if dataset.faults:

@@ -17,13 +17,14 @@ from mmgrpo.run.leftovers import remove_leftovers
 from mmgrpo.run.model_files import fetch_model
 from mmgrpo.run.nodes.leader import Workers
 from mmgrpo.run.nodes.worker import work
+from mmgrpo.run.processor_files import with_run_processor
 from mmgrpo.run.progress import Progress
 from mmgrpo.run.reporting import reporting, write_last_report
 from mmgrpo.run.restarts import run_with_restarts
 from mmgrpo.run.samples import training_samples
 from mmgrpo.run.status import link_for_health_check
 from mmgrpo.run.stop_signals import stopping_at_once
-from mmgrpo.settings.paths import CIRCLES
+from mmgrpo.settings.paths import BUILT_IN_TASKS
 from mmgrpo.settings.placement import find_placement
 from mmgrpo.settings.plan import Plan, make_plan
 from mmgrpo.settings.reward_spec import with_files_moved
@@ -66,7 +67,8 @@ def save_config(plan: Plan, say: Callable[[str], None] = lambda _: None) -> Path
     folder = RunFolder(plan.settings.run_dir)
     with folder.claim(say):
         # Whether the user's rows are the run's own shows only once `train` has read them.
-        if folder.resume_point(plan) and (folder.finished_at(plan.settings.steps) or plan.settings.data != CIRCLES):
+        own_data = plan.settings.data not in BUILT_IN_TASKS
+        if folder.resume_point(plan) and (folder.finished_at(plan.settings.steps) or own_data):
             return None
         folder.write_config(plan)
     return folder.config
@@ -123,6 +125,7 @@ def _run_stack(
     progress.begin("fetching the model")
     link_for_health_check(folder)
     model_path = fetch_model(settings.model, folder.logs, say, stall_seconds=settings.deadlines.get("download"))
+    model_path = with_run_processor(model_path, plan)
     if settings.nodes > 1:
         progress.begin("waiting for the other nodes")
         try:

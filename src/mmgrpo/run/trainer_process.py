@@ -26,6 +26,8 @@ from mmgrpo.training.loop import confirm_caches, run_steps
 from mmgrpo.training.task import build_trainer
 
 UNTIL_ENDED_SECONDS = 120
+# The characters kept of a long message. Where it quotes a traceback, the cause is at its end.
+MESSAGE_START, MESSAGE_END = 200, 300
 
 
 def train(job: Job, gateway_key: str, folder: RunFolder, channel: Channel) -> None:
@@ -104,7 +106,9 @@ def _unforeseen(error: Exception, folder: RunFolder) -> RunError:
     # Ray's errors hold the worker's whole traceback, and the original as `cause`.
     while isinstance(inner := getattr(error, "cause", None), Exception):
         error = inner
-    summary = " ".join(str(error).split())[:400]
+    summary = " ".join(str(error).split())
+    if len(summary) > MESSAGE_START + MESSAGE_END:
+        summary = f"{summary[:MESSAGE_START]} … {summary[-MESSAGE_END:]}"
     return Breakdown(
         f"The trainer failed with {type(error).__name__}: {summary}",
         f"Read {folder.logs / 'trainer.log'}, mend the cause and start again; the run resumes if it has a checkpoint.",

@@ -6,7 +6,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from mmgrpo.errors import InputError
-from mmgrpo.settings.families import Family
+from mmgrpo.models.family import Family
 from mmgrpo.settings.schema import Switch
 
 # vllm#43001: from here on, sleep empties the front end's image cache along with the engine's.
@@ -31,8 +31,6 @@ class CacheDecision:
     def verl_overrides(self) -> dict[str, Any]:
         return {
             f"{ROLLOUT}.enable_prefix_caching": self.prefix_caching,
-            # verl drops every False from vLLM's arguments, and vLLM's default is on. A True does arrive.
-            **({} if self.prefix_caching else {f"{ENGINE}.no_enable_prefix_caching": True}),
             f"{ENGINE}.mm_processor_cache_gb": self.mm_cache_gb,
         }
 

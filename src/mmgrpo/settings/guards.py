@@ -1,12 +1,14 @@
 """verl overrides that would spoil a run without a word, and so are refused."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
 from mmgrpo.errors import InputError
+from mmgrpo.models.family import Family
 from mmgrpo.settings.cache_policy import ENGINE, ROLLOUT
-from mmgrpo.settings.families import Family
+from mmgrpo.settings.verl_keys import is_retired
 
 ACTOR = "actor_rollout_ref.actor"
 MODEL = "actor_rollout_ref.model"
@@ -25,7 +27,7 @@ GUARDS = (
     Guard(
         (f"{MODEL}.lora_rank", f"{MODEL}.lora.rank", f"{MODEL}.lora*adapter_path", f"{ENGINE}.enable_lora"),
         OFF,
-        "set up through verl alone, LoRA leaves the rollouts sampling from the base model (verl#7014)",
+        "set up through verl alone, LoRA leaves the rollouts and the export without the adapter",
         "Set lora_rank instead.",
     ),
     Guard((f"{MODEL}.lora.merge",), (True,), "only a merged adapter reaches the rollouts"),
@@ -36,10 +38,20 @@ GUARDS = (
     ),
     Guard((f"{ACTOR}.freeze_vision_tower",), OFF, "verl accepts it and trains the vision tower all the same"),
     Guard(
-        (f"{ROLLOUT}.cudagraph_capture_sizes",),
+        ("*.fsdp_config.use_no_sync_for_gradient_accumulation",),
         OFF,
-        "verl turns it into a flag that vLLM rejects",
-        f"Set {ENGINE}.compilation_config.cudagraph_capture_sizes instead.",
+        "every GPU would hold all the gradients instead of its share",
+    ),
+    Guard(
+        ("algorithm.filter_groups.enable", "skip.*.enable", "trainer.use_v1", f"{ROLLOUT}.router_config_path"),
+        OFF,
+        "only verl's own trainer reads it, and Agent Lightning's takes its place",
+    ),
+    Guard((f"{ROLLOUT}.checkpoint_engine.backend",), ("naive",), "the others are for a vLLM on GPUs of its own"),
+    Guard(
+        (f"{ROLLOUT}.logprobs_mode",),
+        ("processed_logprobs", "raw_logprobs"),
+        "logprob_gap would compare logits with log-probs",
     ),
     Guard(
         ("*.mm_processor_kwargs*",),
@@ -106,10 +118,29 @@ PACKING = Guard(
     OFF,
     "packed samples leak into each other through this model's linear attention (verl#6660)",
 )
+FUSED_KERNELS = Guard(
+    ("actor_rollout_ref.*.use_fused_kernels",),
+    OFF,
+    "verl's fused forward pass would leave out this model's images",
+)
 
 
 def refuse_harmful_override(key: str, value: Any, family: Family) -> None:
-    for guard in (*GUARDS, PACKING) if family.hybrid_attention else GUARDS:
+    guards = list(GUARDS)
+    if family.hybrid_attention:
+        guards.append(PACKING)
+    if not family.has_verl_forward:
+        guards.append(FUSED_KERNELS)
+    for guard in guards:
         if value not in guard.harmless and any(fnmatchcase(key, pattern) for pattern in guard.keys):
             # Without the value, which may be a key.
             raise InputError(f"The override of {key} is refused: {guard.cause}.", guard.fix)
+
+
+def override_warnings(overrides: Mapping[str, Any]) -> list[str]:
+    """For the overrides that are accepted, but don't do what the user may expect."""
+    warnings = [f"verl no longer has {key}, so it is left out." for key in overrides if is_retired(key)]
+    for key, neutral in ((f"{ROLLOUT}.top_p", (None, 1)), (f"{ROLLOUT}.top_k", (None, -1, 0))):
+        if overrides.get(key) not in neutral:
+            warnings.append(f"{key} changes vLLM's log-probs and not the actor's, which can raise the gap's alarm.")
+    return warnings

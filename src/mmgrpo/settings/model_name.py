@@ -7,7 +7,8 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from mmgrpo.errors import InputError
-from mmgrpo.settings.families import TINY_MODELS, Family, family_from_config, family_from_name
+from mmgrpo.models.family import Family, Options, read_config
+from mmgrpo.models.registry import TINY_MODELS, family_from_config, family_from_name
 
 
 def model_folder(model: str) -> Path | None:
@@ -34,7 +35,22 @@ def _known_family(model: str) -> Family | None:
     """The family by the model's own config, or None while that is only on the Hub."""
     if model in TINY_MODELS:
         return TINY_MODELS[model]
+    config_file = local_config_file(model)
+    return family_from_config(config_file, model) if config_file else None
+
+
+def local_config_file(model: str) -> Path | None:
+    """The model's config.json, in its folder or in the Hub's cache. None if it is built in, or only on the Hub."""
+    if model in TINY_MODELS:
+        return None
     if folder := model_folder(model):
-        return family_from_config(folder / "config.json", model)
+        return folder / "config.json"
     cached = try_to_load_from_cache(model, "config.json")
-    return family_from_config(Path(cached), model) if isinstance(cached, str) else None
+    return Path(cached) if isinstance(cached, str) else None
+
+
+def text_config(model: str) -> Options:
+    """The config of the language model within `model`, or nothing where it is not on this machine."""
+    config_file = local_config_file(model)
+    config = read_config(config_file) if config_file else {}
+    return config.get("text_config") or config

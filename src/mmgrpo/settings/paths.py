@@ -9,7 +9,9 @@ from typing import Any
 
 from mmgrpo.settings.reward_spec import with_files_moved
 
-CIRCLES = "circles"
+CIRCLES, CLUTTERED_CIRCLES = "circles", "cluttered-circles"
+# The values of `data` whose images are drawn at start-up.
+BUILT_IN_TASKS = (CIRCLES, CLUTTERED_CIRCLES)
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow")
 HUB_DATASET = re.compile(r"(?P<prefix>hf://datasets/)?(?P<name>\w[\w.-]*/\w[\w.-]*)(?::(?P<subset>[^/:]+))?")
 
@@ -46,7 +48,11 @@ def _expanded(path: str) -> Path:
 def moved_paths(values: Mapping[str, Any], move: Callable[[str], str]) -> dict[str, str]:
     """The settings that name files, with `move` applied to each path and to each Hub dataset."""
     given = {name: value for name, value in values.items() if isinstance(value, str) and value}
-    moved = {name: move(given[name]) for name in ("data", "val_data") if given.get(name, CIRCLES).lower() != CIRCLES}
+    moved: dict[str, str] = {
+        name: move(given[name])
+        for name in ("data", "val_data")
+        if name in given and given[name].lower() not in BUILT_IN_TASKS
+    }
     with suppress(KeyError, ValueError):  # the settings' own check explains a bad one
         moved["reward"] = with_files_moved(given["reward"], move)
     file, _, name = given.get("agent", "").rpartition(":")

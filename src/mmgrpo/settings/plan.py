@@ -5,27 +5,34 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from mmgrpo.errors import InputError
-from mmgrpo.settings.cache_policy import ROLLOUT, CacheDecision, cache_warnings, decide_cache
-from mmgrpo.settings.families import QWEN3_VL, Family
+from mmgrpo.models.family import Family
+from mmgrpo.models.registry import DEFAULT_FAMILY, RegisteredFamily
+from mmgrpo.settings.cache_policy import CacheDecision, cache_warnings, decide_cache
+from mmgrpo.settings.earlier_default import keep_circles_for_old_runs
 from mmgrpo.settings.gpus import read_gpus
+from mmgrpo.settings.guards import override_warnings
 from mmgrpo.settings.model_name import likely_family, model_folder
 from mmgrpo.settings.overrides import refuse_interpolation
-from mmgrpo.settings.paths import CIRCLES, absolute_paths
+from mmgrpo.settings.parallelism import refuse_impossible_split
+from mmgrpo.settings.paths import BUILT_IN_TASKS, absolute_paths
 from mmgrpo.settings.pins import installed_vllm_version
 from mmgrpo.settings.schema import Settings
-from mmgrpo.settings.sizing import GB, Sizing, parameter_count, size_for_gpus
+from mmgrpo.settings.sizing import GB, Sizing, parameter_count, size_for_gpus, state_bytes
 from mmgrpo.settings.verl_config import RAY_RESOURCES, verl_overrides
 from mmgrpo.settings.yaml_text import format_yaml
 
-# The circles' question within its chat template, with room for a default system prompt.
-TEXT_TOKENS = 48
+# Of the built-in tasks' question.
+QUESTION_TOKENS = 16
+SLOW_DISK_BYTES_PER_SECOND, UPDATE_SECONDS = 100e6, 60
+# Below the stop_grace_period of compose.yaml.
+MOST_GRACE_SECONDS = 1700
 FOR_OWN_DATA = ("val_data", "train_split", "val_split", "image_column", "question_column", "answer_column")
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
-    family: Family
+    family: RegisteredFamily
     gpus: int
     """Workers that share the batch, on all nodes together: one a node on the CPU."""
     cache: CacheDecision
@@ -63,36 +70,41 @@ def make_plan(settings: Settings, vllm_version: str | None = None) -> Plan:
         refuse_interpolation(str(folder))
         settings = settings.model_copy(update={"model": str(folder)})
     settings = settings.model_copy(update=absolute_paths(dict(settings)))
+    settings = keep_circles_for_old_runs(settings)
     _refuse_unused_settings(settings)
-    warnings = []
+    warnings = override_warnings(settings.verl)
     family = likely_family(settings.model)
     if family is None:
-        family = QWEN3_VL
+        family = DEFAULT_FAMILY
         warnings.append(
             f"{settings.model} is not on this machine, so these settings assume a {family.name} model. "
             "`train` reads its config, and refuses a family that it can't train."
         )
-    gpus_per_node = _worker_count(settings)
-    _refuse_replica_across_nodes(settings, gpus_per_node)
+    known_gpus = _worker_count(settings)
+    gpus_per_node = known_gpus or 1
     gpus = gpus_per_node * settings.nodes
     settings = _with_even_batch(settings, gpus)
     _refuse_uneven_batch(settings, gpus)
-    if settings.data == CIRCLES:
+    if settings.data in BUILT_IN_TASKS:
         _refuse_oversized_image(settings, family)
     version = installed_vllm_version() if vllm_version is None else vllm_version
     cache = decide_cache(settings.prefix_caching, settings.mm_cache_gb, version, family)
     parameters = parameter_count(settings.model)
+    settings = with_time_to_save(settings, parameters)
     sizing = None
     if settings.device == "cuda":
         sizing = size_for_gpus(settings, parameters, _gpu_bytes(settings, gpus_per_node), gpus)
     verl = verl_overrides(settings, family, cache, gpus, sizing, parameters)
+    packed = verl["actor_rollout_ref"]["model"]["use_remove_padding"]
+    refuse_impossible_split(settings, family, known_gpus, packed)
     return Plan(settings, family, gpus, cache, verl, (*warnings, *cache_warnings(cache, family)), sizing)
 
 
 def _refuse_unused_settings(settings: Settings) -> None:
     unused = [name for name in (*FOR_OWN_DATA, "system_prompt", "prompt_template") if getattr(settings, name)]
-    if settings.data == CIRCLES and unused:
-        raise InputError(f"{unused[0]} is set, but data is circles.", "Set data to your own file, folder or dataset.")
+    if settings.data in BUILT_IN_TASKS and unused:
+        cause = f"{unused[0]} is set, but data is {settings.data}."
+        raise InputError(cause, "Set data to your own file, folder or dataset.")
     if settings.lora_alpha and not settings.lora_rank:
         raise InputError("lora_alpha is set, but lora_rank is not.", "Set lora_rank, or drop lora_alpha.")
     if settings.fork_workers and settings.device != "cpu":
@@ -101,24 +113,21 @@ def _refuse_unused_settings(settings: Settings) -> None:
         raise InputError("agentlightning.local.env_map is set, but no agent is.", "Set agent, or drop the override.")
 
 
-def _worker_count(settings: Settings) -> int:
+def _worker_count(settings: Settings) -> int | None:
     if settings.device == "cuda":
-        return settings.gpus or len(read_gpus().gpus) or 1
+        return settings.gpus or len(read_gpus().gpus) or None
     if settings.gpus not in (None, 1):
         raise InputError(f"gpus is {settings.gpus}, but the device is cpu.", "Leave gpus unset on the CPU.")
     return 1
 
 
-def _refuse_replica_across_nodes(settings: Settings, gpus_per_node: int) -> None:
-    sizes = (
-        settings.verl.get(f"{ROLLOUT}.{kind}_parallel_size") for kind in ("tensor_model", "data", "pipeline_model")
-    )
-    replica = math.prod(size for size in sizes if isinstance(size, int) and size > 0)
-    if settings.nodes > 1 and gpus_per_node % replica:
-        raise InputError(
-            f"A vLLM replica of {replica} GPUs would span nodes of {gpus_per_node}.",
-            f"Make {ROLLOUT}.tensor_model_parallel_size a divisor of gpus.",
-        )
+def with_time_to_save(settings: Settings, parameters: int | None) -> Settings:
+    """Unless the user has set the grace time, it is enough for an update and a save on a slow network disk."""
+    if "stop_grace_seconds" in settings.model_fields_set or not parameters:
+        return settings
+    save_seconds = sum(state_bytes(settings)) * parameters / SLOW_DISK_BYTES_PER_SECOND
+    needed = min(MOST_GRACE_SECONDS, 10 * math.ceil((UPDATE_SECONDS + save_seconds) / 10))
+    return settings.model_copy(update={"stop_grace_seconds": float(max(settings.stop_grace_seconds, needed))})
 
 
 def _gpu_bytes(settings: Settings, gpus: int) -> int | None:
@@ -153,10 +162,11 @@ def _refuse_uneven_batch(settings: Settings, gpus: int) -> None:
 
 
 def _refuse_oversized_image(settings: Settings, family: Family) -> None:
-    image_tokens = round(settings.image_size / family.grid_pixels) ** 2
-    if image_tokens + TEXT_TOKENS > settings.max_prompt_tokens:
+    image_tokens = family.square_image_tokens(settings.image_size)
+    text_tokens = family.chat_template_tokens + QUESTION_TOKENS
+    if image_tokens + text_tokens > settings.max_prompt_tokens:
         raise InputError(
-            f"A {settings.image_size} px picture takes {image_tokens} tokens and its question up to {TEXT_TOKENS}, "
+            f"A {settings.image_size} px picture takes {image_tokens} tokens and its question up to {text_tokens}, "
             f"but max_prompt_tokens is {settings.max_prompt_tokens}.",
-            f"Raise max_prompt_tokens to {image_tokens + TEXT_TOKENS}, or lower image_size.",
+            f"Raise max_prompt_tokens to {image_tokens + text_tokens}, or lower image_size.",
         )

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from mmgrpo.settings.paths import CIRCLES
+from mmgrpo.settings.paths import BUILT_IN_TASKS, CIRCLES, CLUTTERED_CIRCLES
 from mmgrpo.settings.reward_spec import with_files_moved
 
 ENV_PREFIX = "MMGRPO_"
@@ -26,6 +26,7 @@ Switch = Literal["auto", "on", "off"]
 
 CPU_DEFAULTS: dict[str, Any] = {
     "model": "tiny",
+    "data": CIRCLES,
     "run_dir": "runs/cpu",
     "steps": 30,
     "val_size": 200,
@@ -36,7 +37,9 @@ CPU_DEFAULTS: dict[str, Any] = {
     "max_reply_tokens": 4,
     "fork_workers": True,
 }
-# Laid over the others when `data` is not the built-in task.
+# Laid over those for `cluttered-circles`, whose small shapes need the GPUs' image size.
+CLUTTERED_CPU_DEFAULTS = {"image_size": 256, "max_prompt_tokens": 160, "max_reply_tokens": 16}
+# Laid over the others when `data` is not a built-in task.
 _ALL_ROWS = {"reward": "exact", "train_size": None, "val_size": None}
 OWN_DATA_DEFAULTS: dict[str, dict[str, Any]] = {
     "cuda": _ALL_ROWS | {"image_size": 768, "max_prompt_tokens": 2048, "max_reply_tokens": 512},
@@ -62,8 +65,8 @@ def _switch(value: object) -> str:
 
 def _data(value: object) -> str:
     if not isinstance(value, str | Path) or "\0" in str(value):
-        raise ValueError("it should be circles, a file, a folder or a Hub dataset")
-    return CIRCLES if _folded(value) == CIRCLES else str(value).strip()
+        raise ValueError("it should be circles, cluttered-circles, a file, a folder or a Hub dataset")
+    return _folded(value) if _folded(value) in BUILT_IN_TASKS else str(value).strip()
 
 
 def _reward(value: str) -> str:
@@ -110,9 +113,9 @@ class Settings(BaseModel):
     gpu_memory_gb: float | None = Field(default=None, ge=4, le=1024)
     """The memory of one GPU, from which offload and batching are worked out. Unset: as the driver tells it."""
     model: str = Field(default="Qwen/Qwen3-VL-2B-Instruct", min_length=1)
-    """A Hub name, a folder, or a built-in test model: `tiny`, `tiny-digits`, `tiny-qwen3.5`, `tiny-qwen2.5-vl`."""
-    data: Annotated[str, BeforeValidator(_data), Field(min_length=1)] = CIRCLES
-    """What to train on: a file, a folder, a Hub dataset, or `circles`, which draws its pictures at start-up."""
+    """A Hub name, a folder or a test model: `tiny`, or `tiny-` with `digits`, `qwen3.5`, `qwen2.5-vl` or `smolvlm`."""
+    data: Annotated[str, BeforeValidator(_data), Field(min_length=1)] = CLUTTERED_CIRCLES
+    """What to train on: a file, a folder, a Hub dataset, or a built-in task: `cluttered-circles` or `circles`."""
     reward: Annotated[str, AfterValidator(_reward)] = "count"
     """How a reply is scored: a built-in scorer, `file.py:function`, or a weighted sum."""
     reward_timeout_seconds: float = Field(default=60, gt=0)
@@ -203,9 +206,9 @@ class Settings(BaseModel):
     stop_on_alarm: bool = True
     """Whether the alarms that show a wasted run stop it, or only warn."""
     stop_grace_seconds: float = Field(default=100, ge=0)
-    """After SIGTERM or Ctrl-C, how long the run has to save its finished steps."""
+    """After SIGTERM or Ctrl-C, how long the run has to save. The default grows with a large model's checkpoint."""
     shortcuts: bool = True
-    """Leave out the old-log-prob pass and the rows without advantage, where the gradient stays the same."""
+    """Leave out the old-log-prob pass, rows without advantage and repeated work, where the gradient stays the same."""
     fork_workers: bool = False
     """Start Ray's and vLLM's processes by forking one that has imported the stack. CPU only."""
     wandb: bool = False
@@ -220,7 +223,10 @@ class Settings(BaseModel):
         if not isinstance(given, dict):
             return validate(given)
         device = "cpu" if _folded(given.get("device")) == "cpu" else "cuda"
-        for_data = {} if _folded(given.get("data", CIRCLES)) == CIRCLES else OWN_DATA_DEFAULTS[device]
+        data = _folded(given.get("data", CIRCLES))
+        for_data = {} if data in BUILT_IN_TASKS else OWN_DATA_DEFAULTS[device]
+        if device == "cpu" and data == CLUTTERED_CIRCLES:
+            for_data = CLUTTERED_CPU_DEFAULTS
         for_lora = {"learning_rate": LORA_LEARNING_RATES[device]} if given.get("lora_rank") else {}
         settings = validate((CPU_DEFAULTS if device == "cpu" else {}) | for_data | for_lora | given)
         if "batch_size" not in given:  # only one that the user chose is exempt from rounding

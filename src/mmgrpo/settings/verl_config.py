@@ -1,14 +1,17 @@
 """Settings, translated to overrides of Agent Lightning's verl config."""
 
+import math
 from typing import Any
 
+from mmgrpo.models.family import Family
 from mmgrpo.settings.cache_policy import ENGINE, ROLLOUT, CacheDecision, refuse_cache_override
-from mmgrpo.settings.families import QWEN3_VL, Family
 from mmgrpo.settings.guards import ACTOR, MODEL, refuse_harmful_override
+from mmgrpo.settings.memory import SYNC_BUCKET_MEGABYTES
 from mmgrpo.settings.overrides import nest
 from mmgrpo.settings.schema import Settings
 from mmgrpo.settings.shortcuts import SINGLE_PASS_LOSS, STOCK_LOSS, old_log_probs_are_redundant
-from mmgrpo.settings.sizing import SMALL_PARAMETERS, Sizing
+from mmgrpo.settings.sizing import SMALL_PARAMETERS, WEIGHT_BYTES, Sizing, largest_weight, uses_fused_adamw
+from mmgrpo.settings.verl_keys import is_retired
 
 REFERENCE = "actor_rollout_ref.ref"
 RAY = "ray_kwargs.ray_init"
@@ -18,6 +21,7 @@ MIB = 1024**2
 MAX_ROWS_PER_PASS = {"cuda": 8, "cpu": 16}
 # On the CPU, packed rows attend to each other's masked tokens, at a cost that grows with the square of a pass.
 CPU_PASS_TOKENS = 768
+REAL_MODEL_PARAMETERS = 100_000_000
 
 SETTING_BY_VERL_KEY = {
     f"{MODEL}.path": "model",
@@ -48,16 +52,16 @@ def verl_overrides(
     parameters: int | None = None,
 ) -> dict[str, Any]:
     if settings.device == "cpu":
-        for_device, pass_tokens = _for_cpu(family, parameters or 0), CPU_PASS_TOKENS
+        for_device, pass_tokens = _for_cpu(settings, family, parameters or 0), CPU_PASS_TOKENS
     else:
         sizing = sizing or Sizing()
         for_device, pass_tokens = _for_gpus(settings, family, sizing, gpus), sizing.pass_tokens
     packed = settings.verl.get(f"{MODEL}.use_remove_padding", for_device[f"{MODEL}.use_remove_padding"])
-    config = _from_settings(settings, family, gpus) | _passes(settings, gpus, pass_tokens, packed) | _lora(settings)
-    config |= for_device | cache.verl_overrides()
+    config = _from_settings(settings, family, gpus) | _passes(settings, gpus, pass_tokens, packed)
+    config |= _lora(settings, family) | _optimizer(settings) | for_device | cache.verl_overrides()
     for key, value in settings.verl.items():
         refuse_harmful_override(key, value, family)
-        if not refuse_cache_override(key, value, cache):
+        if not refuse_cache_override(key, value, cache) and not is_retired(key):
             config[key] = value
     return nest(config)
 
@@ -77,8 +81,12 @@ def _from_settings(settings: Settings, family: Family, gpus: int) -> dict[str, A
         f"{ACTOR}.ppo_mini_batch_size": mini_batch_size,
         f"{REFERENCE}.fsdp_config.strategy": "fsdp2",
         f"{ROLLOUT}.name": "vllm",
+        # verl would seed every run's sampling with 42. It adds each replica's number, which must not overflow.
+        f"{ROLLOUT}.seed": settings.seed % 2**31,
         f"{ROLLOUT}.tensor_model_parallel_size": 1,
         f"{ROLLOUT}.max_model_len": settings.max_prompt_tokens + settings.max_reply_tokens,
+        # Nothing of the model's own sampling defaults, such as min_p, which the actor would not know of.
+        f"{ENGINE}.generation_config": "vllm",
         f"{ENGINE}.limit_mm_per_prompt.video": 0,
         **{f"{ENGINE}.{name}": value for name, value in family.vllm_arguments.items()},
         # verl's own agent and reward workers, which Agent Lightning never calls.
@@ -109,16 +117,23 @@ def _passes(settings: Settings, gpus: int, pass_tokens: int, packed: bool) -> di
     }
 
 
-def _lora(settings: Settings) -> dict[str, Any]:
+def _lora(settings: Settings, family: Family) -> dict[str, Any]:
     if not settings.lora_rank:
         return {}
     return {
         f"{MODEL}.lora_rank": settings.lora_rank,
         f"{MODEL}.lora_alpha": settings.lora_alpha or 2 * settings.lora_rank,
-        f"{MODEL}.exclude_modules": ".*visual.*",
+        f"{MODEL}.exclude_modules": f".*({'|'.join(family.vision_modules)}).*",
         # vLLM then runs a plain model, and gets merged weights.
         f"{MODEL}.lora.merge": True,
     }
+
+
+def _optimizer(settings: Settings) -> dict[str, Any]:
+    """AdamW's usual implementation takes 4 more bytes a parameter while it steps."""
+    if not uses_fused_adamw(settings):
+        return {}
+    return {f"{ACTOR}.optim.override_optimizer_config.fused": True}
 
 
 def _for_gpus(settings: Settings, family: Family, sizing: Sizing, gpus: int) -> dict[str, Any]:
@@ -129,28 +144,40 @@ def _for_gpus(settings: Settings, family: Family, sizing: Sizing, gpus: int) -> 
         f"{ACTOR}.fsdp_config.optimizer_offload": sizing.offload_optimizer,
         f"{REFERENCE}.fsdp_config.param_offload": True,
         f"{ROLLOUT}.gpu_memory_utilization": sizing.vllm_share,
+        # A quarter of verl's default. A larger weight is handed over by itself.
+        f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes": SYNC_BUCKET_MEGABYTES,
         # vLLM captures CUDA graphs, and keeps memory, for as many.
         f"{ROLLOUT}.max_num_seqs": min(256, max(64, settings.batch_size * settings.group_size // gpus)),
         f"{RAY}.object_store_memory": 4096 * MIB,
     }
 
 
-def _for_cpu(family: Family, parameters: int) -> dict[str, Any]:
+def vllm_pass_tokens_on_cpu(parameters: int) -> int:
+    """A real vision tower takes hundreds of MB of RAM for each image in a pass."""
+    return 512 if parameters > REAL_MODEL_PARAMETERS else 2048
+
+
+def _for_cpu(settings: Settings, family: Family, parameters: int) -> dict[str, Any]:
+    # On the CPU the weights travel through shared memory, in a bucket that must hold the largest of them.
+    bucket_megabytes = max(16, math.ceil(WEIGHT_BYTES * largest_weight(settings.model, parameters) / MIB))
     full_precision = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}
     return {
         f"{MODEL}.override_config.attn_implementation": "sdpa",
         f"{MODEL}.enable_gradient_checkpointing": False,
-        # verl packs Qwen2.5-VL through flash-attn alone.
-        f"{MODEL}.use_remove_padding": family is QWEN3_VL,
+        f"{MODEL}.use_remove_padding": family.packs_rows_on_cpu,
         f"{ACTOR}.use_torch_compile": False,
         **{f"{role}.fsdp_config.use_torch_compile": False for role in (ACTOR, REFERENCE)},
         **{f"{role}.fsdp_config.mixed_precision": dict(full_precision) for role in (ACTOR, REFERENCE)},
         f"{ROLLOUT}.dtype": "float32",
         f"{ROLLOUT}.enforce_eager": True,
         f"{ROLLOUT}.enable_sleep_mode": False,
-        f"{ROLLOUT}.max_num_batched_tokens": 2048,
+        f"{ROLLOUT}.max_num_batched_tokens": vllm_pass_tokens_on_cpu(parameters),
+        # The KV cache's size is given, so vLLM need not spend minutes on dummy images to find it.
+        f"{ENGINE}.skip_mm_profiling": True,
+        # Only full blocks are shared. With the CPU's usual 128 tokens, each reply to a short prompt would prefill it.
+        **({f"{ENGINE}.block_size": 32} if parameters > REAL_MODEL_PARAMETERS else {}),
         f"{ROLLOUT}.max_num_seqs": 128,
-        f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes": 16,
+        f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes": bucket_megabytes,
         f"{ENGINE}.kv_cache_memory_bytes": (1024 if parameters > SMALL_PARAMETERS else 128) * MIB,
         f"{RAY}.object_store_memory": 400 * MIB,
     }

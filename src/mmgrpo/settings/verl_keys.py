@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from typing import Any
 
@@ -13,6 +14,22 @@ KINDS: dict[str, tuple[TypeAdapter[Any], str]] = {
     "bool": (TypeAdapter(bool), "true or false"),
     "number": (TypeAdapter(int | FiniteFloat), "a number"),
 }
+# Earlier releases accepted these, so stored recipes may hold them. verl has dropped them, and none changed a run.
+RETIRED_KEYS = (
+    "*.checkpoint.mbridge_config.*",
+    "*.fsdp_config.grad_offload",
+    "actor_rollout_ref.actor.router_replay.*",
+    "actor_rollout_ref.ref.router_replay.*",
+    "actor_rollout_ref.rollout.skip.*",
+    "algorithm.filter_groups",
+    "critic.fsdp.grad_offload",
+    "distillation.teacher_models.teacher_model.inference.skip",
+    "reward.reward_model.rollout.skip",
+)
+
+
+def is_retired(key: str) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in RETIRED_KEYS)
 
 
 @functools.cache
@@ -24,7 +41,7 @@ def known_keys() -> dict[str, str]:
 
 def checked_override(key: str, value: Any) -> Any:
     """The value as the kind that the key takes: to verl, the text "false" would be true."""
-    kind = _kind_of(key)
+    kind = "any" if is_retired(key) else _kind_of(key)
     if value is None or kind not in KINDS:
         return value
     adapter, wanted = KINDS[kind]

@@ -1,20 +1,16 @@
 """Signs that a run is alive and useless."""
 
 import math
-import statistics
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from mmgrpo.settings.schema import Settings
+from mmgrpo.training.gap_alarm import POOLED_TOKENS, GapJudge
 
 FAILING_SHARE, CUT_OFF_SHARE = 0.1, 0.5
 STEPS_OF_DAMAGE = 3
-GAP_JUMP = 5
-# Below the first a gap is healthy, and above the second it is not, whatever came before. For GPUs they are reasoned.
-GAP_RANGE = {"cpu": (0.005, 0.005), "cuda": (0.05, 0.5)}
-REMEMBERED_GAPS = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,7 @@ class Alarms:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._in_a_row: Counter[str] = Counter()
-        self._healthy_gaps: deque[float] = deque(maxlen=REMEMBERED_GAPS)
+        self._gaps = GapJudge(settings)
 
     def check(self, metrics: Mapping[str, Any]) -> list[Alarm]:
         signs = list(self._signs(metrics))
@@ -81,7 +77,8 @@ class Alarms:
                 math.ceil(settings.no_signal_steps / 2),
                 settings.no_signal_steps,
             )
-        if not (gap := metrics["logprob_gap"]) <= (limit := self._gap_limit()):
+        gap, limit = metrics["logprob_gap"], self._gaps.limit
+        if self._gaps.is_too_wide(gap, metrics.get("logprob_gap_tokens", POOLED_TOKENS)):
             yield _Sign(
                 "logprob-gap",
                 f"logprob_gap was over {limit:.3g} (now {gap:.3g}): vLLM and the actor differ in weights or pixels",
@@ -90,9 +87,3 @@ class Alarms:
                 STEPS_OF_DAMAGE,
                 True,
             )
-        else:
-            self._healthy_gaps.append(gap)
-
-    def _gap_limit(self) -> float:
-        least, most = GAP_RANGE[self._settings.device]
-        return min(most, max(least, GAP_JUMP * statistics.median(self._healthy_gaps))) if self._healthy_gaps else most

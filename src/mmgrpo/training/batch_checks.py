@@ -19,16 +19,16 @@ def require_prompts_fit(rollouts: list[Any], max_prompt_tokens: int) -> None:
             )
 
 
-def require_pixels(batch: Any, image_token_id: int, patches_per_token: int) -> None:
+def require_pixels(batch: Any, image_token_id: int, patches_per_token: float, needs_positions: bool = True) -> None:
     """Each image token must have its pixels and its position; upstream would warn, and train on."""
     image_tokens = (batch.batch["input_ids"] == image_token_id).sum(dim=1).tolist()
     row_inputs = batch.non_tensor_batch.get("multi_modal_inputs", [None] * len(batch))
-    has_image_positions = batch.batch["position_ids"].dim() == 3
+    lacks_positions = needs_positions and batch.batch["position_ids"].dim() != 3
     for row, (tokens, inputs) in enumerate(zip(image_tokens, row_inputs, strict=True)):
         patches = len(inputs["pixel_values"]) if inputs else 0
-        if patches != tokens * patches_per_token:
-            fault = f"has {tokens} image tokens, and pixels for {patches // patches_per_token}"
-        elif batch.batch["is_drop_mask"][row] or (tokens and not has_image_positions):
+        if (tokens_with_pixels := round(patches / patches_per_token)) != tokens:
+            fault = f"has {tokens} image tokens, and pixels for {tokens_with_pixels}"
+        elif batch.batch["is_drop_mask"][row] or (tokens and lacks_positions):
             fault = "has no positions for its image"
         else:
             continue

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
-from mmgrpo.compat import ray_api_server
+from mmgrpo.compat import ray_api_server, ray_slow_start
 from mmgrpo.errors import Breakdown, InputError, RunError
 from mmgrpo.rollout.job import Job
 from mmgrpo.training.ray_node import node_name
@@ -26,6 +26,7 @@ SHARED_FILE_SECONDS = 600
 def own_ray(config: Any, job: Job) -> Iterator[None]:
     """Enters once all nodes are in it. Without Agent Lightning's worker hook (verl#1752)."""
     ray_api_server.repair()
+    ray_slow_start.repair()
     ours = {"runtime_env": get_ppo_ray_runtime_env(), "include_dashboard": False}
     options: Any = OmegaConf.to_container(OmegaConf.merge(ours, config.ray_kwargs.ray_init))
     if job.ray.foreign_variables is not None:

@@ -12,6 +12,8 @@ import time
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
+from mmgrpo.compat import ray_slow_start
+
 RETRY_SECONDS = 0.5
 
 
@@ -25,6 +27,7 @@ def main(rank: str, node_address: str, head: str, resources: str, scratch: str) 
     while not _is_open(host, int(port)):
         time.sleep(RETRY_SECONDS)
     place = {"node_name": node_name(int(rank)), "node_ip_address": node_address, "gcs_address": head}
+    ray_slow_start.repair()
     sizes = json.loads(resources)
     Node(RayParams(**place, **sizes, temp_dir=scratch), head=False, shutdown_at_exit=False, spawn_reaper=False)
     while True:

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from agentlightning.verl.per_rollout_loss import PER_ROLLOUT_MEAN_LOSS_MODE, compute_policy_loss_per_rollout_mean
 from verl.trainer.ppo.core_algos import POLICY_LOSS_REGISTRY
+from wrapt import register_post_import_hook
 
+from mmgrpo.training.shared_tiles import share_equal_tiles
 from mmgrpo.training.shortcuts import GAP_SUM, GAP_TOKENS
 
 
@@ -25,3 +27,4 @@ def single_pass_loss(
 
 
 POLICY_LOSS_REGISTRY[PER_ROLLOUT_MEAN_LOSS_MODE] = single_pass_loss
+register_post_import_hook(share_equal_tiles, "transformers.models.idefics3.modeling_idefics3")

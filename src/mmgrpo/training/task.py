@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from agentlightning.verl.dataset import LoadedDataset
-from verl.trainer.main_ppo import TaskRunner
-from verl.utils.tokenizer import hf_processor, hf_tokenizer
+from verl.trainer.main_ppo_v0 import BaseTaskRunner
+from verl.utils import hf_processor, hf_tokenizer
 
 from mmgrpo.data.sample import Sample, Split
 from mmgrpo.errors import InputError
@@ -30,7 +30,7 @@ def build_trainer(config: Any, job: Job, samples: Iterable[Sample], gateway_key:
     # verl's loader refuses fewer rows than a batch. Ours wraps around, and only borrows its collation.
     config.data.gen_batch_size = 1
 
-    roles = TaskRunner()
+    roles = BaseTaskRunner()
     _, worker_group_class = roles.add_actor_rollout_worker(config)
     return Trainer(
         job=job,

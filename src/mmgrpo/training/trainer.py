@@ -37,6 +37,8 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         self._single_pass = old_log_probs_are_redundant(self._settings)
         self._manager: CheckedRolloutManager | None = None
         self._agent_options = rollout_options(job) if self._settings.agent else {}
+        self._gap_tokens = 0
+        self._vllm_is_asleep = False
         self.global_steps = 0
         self.on_wait: OnWait = lambda _done, _total: None
 
@@ -55,6 +57,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         return list(ray.get([server.__ray_call__.remote(_engine_caches) for server in servers]))
 
     def train_step(self, step: int) -> Metrics:
+        self._wake_vllm()
         self.global_steps = step
         timings: dict[str, float] = {}
         profiled = step in (self.config.global_profiler.steps or ())
@@ -73,6 +76,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         return {
             "reward": metrics["training/reward"],
             "logprob_gap": gap,
+            "logprob_gap_tokens": self._gap_tokens,
             "step_seconds": timings["step"],
             **({} if self._settings.agent else {"idle_seconds": timings["step"] - working}),
             # Weight decay moves weights even without a gradient, and verl skips a gradient that is not finite.
@@ -83,6 +87,7 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         }
 
     def validate(self) -> Metrics:
+        self._wake_vllm()
         metrics = self._validate()
         return {"val_score": metrics["val/reward"], **metrics}
 
@@ -99,9 +104,21 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         ]
 
     def save(self, folder: Path) -> None:
+        # verl loads offloaded weights onto the GPU to save them, and they were offloaded for not fitting beside vLLM.
+        if self.config.actor_rollout_ref.actor.fsdp_config.param_offload and not self._vllm_is_asleep:
+            self._abort_all_rollout_requests()
+            self.checkpoint_manager.sleep_replicas()
+            self._vllm_is_asleep = True
         self.actor_rollout_wg.save_checkpoint(str(folder), None, self.global_steps)
         if self._settings.nodes > 1:
             wait_for_shards(self.actor_rollout_wg.workers, folder)
+
+    def _wake_vllm(self) -> None:
+        """After a save. Sleep discards vLLM's weights, so waking it takes a weight sync."""
+        if self._vllm_is_asleep:
+            self.on_wait(0, 0)  # with no rollouts to wait for, the update's deadline holds, which allows for a sync
+            self.checkpoint_manager.update_weights(self.global_steps)
+            self._vllm_is_asleep = False
 
     def _next_train_batch_dict(self) -> Any:
         rows = rows_for_step(
@@ -129,7 +146,8 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         return self._manager
 
     def _rollout(self, gen_batch: Any, is_train: bool) -> tuple[Any, Metrics]:
-        with shortcuts.images_processed_once():
+        family = self._job.plan.family
+        with shortcuts.images_processed_once(family):
             batch, metrics = super()._rollout(gen_batch, is_train)
         assert self._manager is not None
         rollouts = self._manager.succeeded
@@ -138,8 +156,8 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
         if is_train:
             metrics |= {"replies_cut_off": cut_off_share(rollouts), "vllm_seconds": self._manager.vllm_seconds}
             batch_checks.require_log_probs(batch)
-            patches_per_token = self.processor.image_processor.merge_size**2
-            batch_checks.require_pixels(batch, self.processor.config.image_token_id, patches_per_token)
+            image_token_id, patches = self.processor.config.image_token_id, family.patches_per_token(self.processor)
+            batch_checks.require_pixels(batch, image_token_id, patches, family.has_image_positions)
             batch_checks.restore_exact_rewards(batch, {r.rollout_id: r.final_reward for r in rollouts})
         return batch, metrics
 
@@ -159,10 +177,13 @@ class Trainer(AgentLightningRayPPOTrainer):  # type: ignore[misc]
 
     def _update_actor(self, batch: Any) -> Any:
         shortcuts.zero_level_groups(batch)
+        self._gap_tokens = int(batch.batch["response_mask"].sum())
         if rows_without_advantage_are_idle(self._settings):
             actor = self.config.actor_rollout_ref.actor
             rows_per_pass = 1 if actor.use_dynamic_bsz else actor.ppo_micro_batch_size_per_gpu
-            rows = padded(shortcuts.rows_with_advantage(batch), self._job.plan.gpus * rows_per_pass)
+            rows = shortcuts.merge_equal_replies(shortcuts.rows_with_advantage(batch))
+            rows = padded(rows, self._job.plan.gpus * rows_per_pass)
+            self._gap_tokens = int(rows.batch["response_mask"].sum())
             self._balance_batch(rows, {})
             with mini_batch_shape(self.config, questions=len(rows), replies=1):
                 return super()._update_actor(rows)

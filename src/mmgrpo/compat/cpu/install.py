@@ -2,17 +2,14 @@
 
 from wrapt import register_post_import_hook
 
-from mmgrpo.compat.cpu import exact_weights, verl_device, verl_engine, vllm_name, vllm_spin, vllm_worker
+from mmgrpo.compat.cpu import verl_device, verl_engine, vllm_name, vllm_spin, vllm_worker
 
 register_post_import_hook(vllm_name.repair, "importlib.metadata")
 register_post_import_hook(verl_device.add_allocator_calls, "torch.cpu")
-register_post_import_hook(verl_device.schedule_on_logical_gpu, "verl.utils.device")
+register_post_import_hook(verl_device.add_random_state_calls, "torch.cpu")
+register_post_import_hook(verl_device.use_cpu_platform, "verl.plugin.platform.platform_manager")
 register_post_import_hook(verl_device.use_gloo_alone, "verl.utils.distributed")
 register_post_import_hook(verl_engine.register_for_cpu, "verl.workers.engine.fsdp.transformer_impl")
 register_post_import_hook(verl_engine.offload_nothing, "verl.workers.engine.fsdp.transformer_impl")
-register_post_import_hook(exact_weights.repair, "verl.workers.engine.fsdp.transformer_impl")
-register_post_import_hook(verl_engine.pad_without_flash_attn, "verl.utils.attention_utils")
 register_post_import_hook(vllm_spin.repair, "vllm.distributed.device_communicators.shm_broadcast")
-register_post_import_hook(vllm_worker.name_the_device, "vllm.platforms.cpu")
 register_post_import_hook(vllm_worker.keep_linear_weights, "vllm.model_executor.layers.utils")
-register_post_import_hook(vllm_worker.set_worker_device, "vllm.v1.worker.cpu_worker")

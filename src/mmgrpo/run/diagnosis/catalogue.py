@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mmgrpo.settings.cache_policy import ROLLOUT
+from mmgrpo.settings.guards import ACTOR
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,16 @@ FAILURES = (
         r"out of memory at .{0,300}cumem_allocator",
         ("cumem_allocator",),
         "vLLM could not wake up: the actor still holds the GPU memory that it wakes into.",
-        f"Lower {ROLLOUT}.gpu_memory_utilization, and keep the actor's param_offload and optimizer_offload on.",
+        f"Set {ACTOR}.fsdp_config.param_offload=true and optimizer_offload=true, or end other programs on the GPU. "
+        f"If it fails at the KV cache, lower {ROLLOUT}.gpu_memory_utilization.",
     ),
     Failure(
         "cuda-oom",
         r"cuda out of memory|cuda error: out of memory(?! at .{0,300}cumem_allocator)",
         ("out of memory",),
         "A GPU ran out of memory: the batch, the images or the model are too large.",
-        "Lower actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu, image_size or max_reply_tokens, or add GPUs.",
+        "`mmgrpo doctor` says what would fit. If the model's own state is too large, add GPUs or set lora_rank. "
+        f"If a pass is, lower {ACTOR}.ppo_max_token_len_per_gpu, image_size or max_reply_tokens.",
     ),
     Failure(
         "host-oom",
@@ -47,6 +50,21 @@ FAILURES = (
         "The machine's RAM passed Ray's limit, and Ray killed a worker.",
         "Give the job more RAM, or lower batch_size or image_size. `mmgrpo doctor` estimates the need.",
         retry_helps=True,
+    ),
+    Failure(
+        "ray-start-timeout",
+        r"timed out waiting for file .{0,500}_port_|the current node timed out during startup",
+        ("timed out waiting for file", "timed out during startup"),
+        "Ray gave up waiting for its own processes to start, as it does on a host whose CPUs are busy (ray#65983).",
+        "Give the job more CPU time, or start it again. For a Ray of your own, name its agents' ports in `ray start`.",
+        retry_helps=True,
+    ),
+    Failure(
+        "rocr-visible-devices",
+        r"please don't set rocr_visible_devices",
+        ("rocr_visible_devices",),
+        "ROCR_VISIBLE_DEVICES, which Slurm sets on NVIDIA machines too, makes verl refuse to start.",
+        "Unset it before Ray starts, as `mmgrpo train` does.",
     ),
     Failure(
         "shm-too-small",

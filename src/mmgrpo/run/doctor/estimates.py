@@ -1,32 +1,25 @@
 """What a run needs. The figures for GPUs are reasoned from tensor sizes, not measured."""
 
+from mmgrpo.settings.memory import estimate_gpu_memory
 from mmgrpo.settings.plan import Plan
-from mmgrpo.settings.sizing import (
-    BF16_BYTES,
-    CUDA_CONTEXTS_BYTES,
-    GB,
-    LOGIT_BYTES_PER_TOKEN,
-    state_bytes,
-    training_bytes,
-)
+from mmgrpo.settings.sizing import BF16_BYTES, GB, WEIGHT_BYTES, Sizing, state_bytes
+
+TIED_BELOW_PARAMETERS = 5_000_000_000
 
 
 def gpu_bytes(plan: Plan, parameters: int) -> float:
-    """On each GPU. The actor and vLLM take turns, so the larger of the two."""
-    config = plan.verl["actor_rollout_ref"]
-    tokens = config["rollout"]["max_model_len"] * (config["actor"]["ppo_micro_batch_size_per_gpu"] or 1)
-    if config["actor"]["use_dynamic_bsz"]:
-        tokens = config["actor"]["ppo_max_token_len_per_gpu"]
-    actor = training_bytes(plan.settings) * parameters / plan.gpus + LOGIT_BYTES_PER_TOKEN * tokens
-    weights = BF16_BYTES * parameters / config["rollout"]["tensor_model_parallel_size"]
-    rollout = (weights + GB) / config["rollout"]["gpu_memory_utilization"]
-    return float(max(actor, rollout)) + CUDA_CONTEXTS_BYTES
+    """On each GPU, at the fullest moment of a step."""
+    sizing = plan.sizing or Sizing()
+    return estimate_gpu_memory(plan.settings, sizing, parameters, plan.gpus, sizing.gpu_bytes).peak
 
 
 def ram_bytes(plan: Plan, parameters: int) -> int:
-    """On each node: the processes themselves, and the actor's state, which waits in RAM while vLLM has the GPUs."""
+    """On each node: the processes, and the model while it is loaded or the actor's offloaded state."""
     processes = 6 * GB if plan.settings.device == "cpu" else (8 + 8 * plan.gpus_per_node) * GB
-    return processes + sum(state_bytes(plan.settings)) * parameters // plan.settings.nodes
+    # Where the embeddings are tied, as in the small models, every worker loads the whole model. Otherwise one does.
+    loaders = plan.gpus_per_node if parameters < TIED_BELOW_PARAMETERS else 1
+    loading = WEIGHT_BYTES * parameters * loaders
+    return processes + max(loading, sum(state_bytes(plan.settings)) * parameters // plan.settings.nodes)
 
 
 def disk_bytes(plan: Plan, parameters: int) -> int:

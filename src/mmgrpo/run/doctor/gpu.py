@@ -6,6 +6,7 @@ from packaging.version import Version
 
 from mmgrpo.run.doctor import estimates
 from mmgrpo.run.doctor.finding import Finding, against_estimate, judge
+from mmgrpo.settings.fit import find_shortfall
 from mmgrpo.settings.gpus import GpuHost
 from mmgrpo.settings.pins import pins
 from mmgrpo.settings.plan import Plan
@@ -45,11 +46,17 @@ def check_gpus(host: GpuHost, plan: Plan) -> Iterator[Finding]:
 
 
 def check_gpu_memory(host: GpuHost, plan: Plan, parameters: int) -> Iterator[Finding]:
-    if free := [gpu.free_bytes for gpu in host.gpus[: plan.gpus_per_node] if gpu.free_bytes is not None]:
-        yield against_estimate(
-            "gpu-memory",
-            "Free memory on the fullest GPU",
-            min(free),
-            estimates.gpu_bytes(plan, parameters),
-            "Use more GPUs or a smaller model, set lora_rank, or lower max_prompt_tokens and max_reply_tokens.",
+    """An error if the model's tensors alone are larger than a GPU, and a warning if only the estimate is."""
+    gpus = host.gpus[: plan.gpus_per_node]
+    free = min((gpu.free_bytes for gpu in gpus if gpu.free_bytes is not None), default=None)
+    if free is None:
+        return
+    total = min((gpu.total_bytes for gpu in gpus if gpu.total_bytes), default=None)
+    if shortfall := find_shortfall(plan.settings, parameters, plan.gpus, total or free):
+        yield Finding(
+            "gpu-memory", "error" if total and shortfall.certain else "warning", shortfall.cause, shortfall.fix
         )
+    else:
+        fix = "End the other programs that use it, or set gpu_memory_gb to what is free."
+        needed = estimates.gpu_bytes(plan, parameters)
+        yield against_estimate("gpu-memory", "Free memory on the fullest GPU", free, needed, fix)

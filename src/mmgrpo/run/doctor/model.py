@@ -8,11 +8,13 @@ from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError
 
 from mmgrpo.errors import InputError
+from mmgrpo.models.registry import TINY_MODELS, family_from_config
 from mmgrpo.run.doctor.finding import Finding
-from mmgrpo.settings.families import TINY_MODELS, family_from_config
 from mmgrpo.settings.model_name import model_folder
-from mmgrpo.settings.sizing import BF16_BYTES, TINY_PARAMETERS
+from mmgrpo.settings.sizing import TINY_PARAMETERS, parameter_count, stored_bytes_per_parameter
 
+# In bytes: there are weights, and they count as no parameters.
+UNKNOWN_SIZE = 1
 GET_IT = "Check the name and the network, set HF_TOKEN for a gated or private model, or give a folder."
 
 
@@ -27,7 +29,8 @@ def check_model(model: str, timeout_seconds: float) -> tuple[Finding, int]:
             raise InputError(f"{model} has no .safetensors weights.", "Choose a model that has them.")
     except InputError as error:
         return Finding("model", "error", error.cause, error.fix), 0
-    return Finding("model", "ok", f"{model} is a {family.name} model, within reach."), weight_bytes // BF16_BYTES
+    parameters = weight_bytes // stored_bytes_per_parameter(config)
+    return Finding("model", "ok", f"{model} is a {family.name} model, within reach."), parameters
 
 
 def _look_up(model: str, timeout_seconds: float) -> tuple[Path, int]:
@@ -52,8 +55,11 @@ def _ask_hub_within(model: str, timeout_seconds: float) -> tuple[Path, int]:
     def ask() -> None:
         try:
             listed = HfApi().model_info(model, files_metadata=True).siblings or []
-            weight_bytes = sum(file.size or 0 for file in listed if file.rfilename.endswith(".safetensors"))
-            answers.put((Path(hf_hub_download(model, "config.json")), weight_bytes))
+            sizes = [file.size for file in listed if file.rfilename.endswith(".safetensors")]
+            config = Path(hf_hub_download(model, "config.json"))
+            if None in sizes:  # a mirror may leave them out; the model's name or its cached files may tell
+                sizes = [(parameter_count(model) or 0) * stored_bytes_per_parameter(config) or UNKNOWN_SIZE]
+            answers.put((config, sum(filter(None, sizes))))
         except HfHubHTTPError as error:
             answers.put(f"the Hub answers {error.response.status_code}")
         except Exception as error:  # the client has no common base for its network errors

@@ -15,7 +15,9 @@ from mmgrpo.run.inference.target import Target, check_host, weights_of
 from mmgrpo.run.inference.vllm_server import start_server, wait_until_ready
 from mmgrpo.run.processes import scratch_folder
 from mmgrpo.run.stop_signals import stopping_at_once
+from mmgrpo.settings.model_name import model_folder
 from mmgrpo.settings.plan import make_plan
+from mmgrpo.settings.schema import Settings
 
 POLICY_FLAGS = ("enable-prefix-caching", "no-enable-prefix-caching", "mm-processor-cache-gb")
 # No URL has this host, so vLLM fetches nothing on a client's behalf.
@@ -36,12 +38,12 @@ def serve(target: Target, host: str, port: int, name: str, extra: Sequence[str],
         if not plan.settings.allow_image_urls:
             arguments.append(f"--allowed-media-domains={NO_DOMAIN}")
         if target.run:  # a photo shrinks as the run's pictures did, instead of overflowing the prompt
-            size = {"shortest_edge": plan.family.grid_pixels**2, "longest_edge": plan.settings.image_size**2}
-            arguments.append(f"--mm-processor-kwargs={json.dumps({'size': size})}")
+            options = plan.family.serving_image_options(plan.settings.image_size)
+            arguments.append(f"--mm-processor-kwargs={json.dumps(options)}")
         log = cache_dir() / "logs" / f"serve-{port}.log"
         url = httpx.URL(scheme="http", host="localhost" if address.is_unspecified else str(address), port=port)
         with (
-            weights_of(target, say) as model,
+            weights_of(target, say, keep_processor=_knows_its_image_size(target)) as model,
             scratch_folder() as scratch,
             start_server(plan, model, [*arguments, *extra], log, scratch) as server,
             httpx.Client(base_url=url, trust_env=False) as client,
@@ -51,6 +53,13 @@ def serve(target: Target, host: str, port: int, name: str, extra: Sequence[str],
             say(f"Serving the model {name} at {url}/v1")
             server.wait()
             raise server.death()
+
+
+def _knows_its_image_size(target: Target) -> bool:
+    """An export away from its run does, by its processor, unless the user has chosen another size."""
+    settings = target.plan.settings
+    usual_size = Settings(device=settings.device, data=settings.data).image_size
+    return not target.run and bool(model_folder(settings.model)) and settings.image_size == usual_size
 
 
 def _refuse_reserved(extra: Sequence[str]) -> None:

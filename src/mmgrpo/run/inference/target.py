@@ -14,6 +14,7 @@ from mmgrpo.run.doctor.examine import preflight
 from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.inference.export import find_checkpoint, write_model
 from mmgrpo.run.model_files import fetch_model
+from mmgrpo.run.processor_files import with_run_processor
 from mmgrpo.settings.pins import installed_vllm_device
 from mmgrpo.settings.plan import FOR_OWN_DATA, Plan, make_plan
 from mmgrpo.settings.recipe import read_recipe
@@ -69,16 +70,19 @@ def check_host(target: Target, say: Callable[[str], None]) -> None:
 
 
 @contextmanager
-def weights_of(target: Target, say: Callable[[str], None]) -> Iterator[Path]:
+def weights_of(target: Target, say: Callable[[str], None], keep_processor: bool = False) -> Iterator[Path]:
+    """Yields a model's folder. Its image processor follows `image_size`, unless `keep_processor` is set."""
     if target.checkpoint is None:
-        yield fetch_model(target.plan.settings.model, cache_dir() / "logs", say)
+        model = fetch_model(target.plan.settings.model, cache_dir() / "logs", say)
+        # With the model's config at hand, its family is no longer a guess.
+        yield model if keep_processor else with_run_processor(model, make_plan(target.plan.settings))
         return
     say(f"Exporting {target.name}")
     cache_dir().mkdir(parents=True, exist_ok=True)
     # Not in /tmp, which in a container is RAM.
     with tempfile.TemporaryDirectory(prefix="export-", dir=cache_dir()) as folder:
         write_model(target.checkpoint, Path(folder, "model"))
-        yield Path(folder, "model")
+        yield with_run_processor(Path(folder, "model"), target.plan)
 
 
 def _in_a_run(path: Path, step: int | None) -> tuple[RunFolder | None, Checkpoint | None, str]:

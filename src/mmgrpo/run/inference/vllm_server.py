@@ -14,9 +14,17 @@ from mmgrpo.run.fork_server import VLLM_MODULES, fork_server
 from mmgrpo.run.processes import Child
 from mmgrpo.settings.cache_policy import CacheDecision
 from mmgrpo.settings.plan import Plan
+from mmgrpo.settings.sizing import parameter_count
+from mmgrpo.settings.verl_config import vllm_pass_tokens_on_cpu
 
 SERVER_MODULE = "vllm.entrypoints.openai.api_server"
-ON_THE_CPU = ("--dtype=float32", "--enforce-eager", "--max-num-seqs=64", f"--kv-cache-memory-bytes={1024**3}")
+ON_THE_CPU = (
+    "--dtype=float32",
+    "--enforce-eager",
+    "--max-num-seqs=64",
+    f"--kv-cache-memory-bytes={1024**3}",
+    "--skip-mm-profiling",
+)
 
 
 def cache_arguments(cache: CacheDecision) -> list[str]:
@@ -26,6 +34,10 @@ def cache_arguments(cache: CacheDecision) -> list[str]:
 
 def server_arguments(plan: Plan, model: Path) -> list[str]:
     settings = plan.settings
+    for_device = [f"--tensor-parallel-size={settings.gpus or 1}"]
+    if settings.device == "cpu":
+        pass_tokens = vllm_pass_tokens_on_cpu(parameter_count(str(model)) or 0)
+        for_device = [*ON_THE_CPU, f"--max-num-batched-tokens={pass_tokens}"]
     return [
         f"--model={model}",
         *cache_arguments(plan.cache),
@@ -35,7 +47,7 @@ def server_arguments(plan: Plan, model: Path) -> list[str]:
         "--generation-config=vllm",
         f"--default-chat-template-kwargs={json.dumps(plan.family.chat_template_arguments)}",
         *(f"--{name.replace('_', '-')}={value}" for name, value in plan.family.vllm_arguments.items()),
-        *(ON_THE_CPU if settings.device == "cpu" else [f"--tensor-parallel-size={settings.gpus or 1}"]),
+        *for_device,
     ]
 
 

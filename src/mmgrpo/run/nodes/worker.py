@@ -17,6 +17,7 @@ from mmgrpo.run.nodes.leader import NODE_LOST
 from mmgrpo.run.nodes.link import LeaderState, Link, WorkerState
 from mmgrpo.run.nodes.membership import facts_of, mark_of
 from mmgrpo.run.processes import scratch_folder
+from mmgrpo.run.processor_files import with_run_processor
 from mmgrpo.run.stack import Stack
 from mmgrpo.run.stop_signals import StopRequest, interruption
 from mmgrpo.run.watch.evidence import keep_evidence, keep_ray_logs
@@ -45,6 +46,7 @@ def work(plan: Plan, placement: Placement, checked_plan: Callable[[], Plan], say
             if not _orders(link).ended:
                 plan = checked_plan()
                 model_path = fetch_model(settings.model, logs, say, stall_seconds=settings.deadlines.get("download"))
+                model_path = with_run_processor(model_path, plan)
                 link.publish(facts=facts_of(plan, model_path))
                 say(f"Joined. The leader prints the run's progress; this node's output goes to {logs}")
                 _Worker(plan, placement, link, model_path, logs).until_ended()

@@ -13,13 +13,13 @@ import httpx
 
 from mmgrpo.errors import InputError
 from mmgrpo.files import cache_dir
+from mmgrpo.models.registry import DEFAULT_FAMILY
 from mmgrpo.run.doctor.examine import preflight
 from mmgrpo.run.model_files import fetch_model
 from mmgrpo.run.probe.scenarios import SCENARIOS, Check, Pictures, new_pictures
 from mmgrpo.run.probe.server import Server, running_server
 from mmgrpo.run.stop_signals import stopping_at_once
 from mmgrpo.settings.cache_policy import CacheDecision, decide_cache
-from mmgrpo.settings.families import QWEN3_VL
 from mmgrpo.settings.model_name import likely_family
 from mmgrpo.settings.pins import installed_vllm_device, installed_vllm_version
 from mmgrpo.settings.plan import make_plan
@@ -55,7 +55,7 @@ def probe(
     """Uses the cache settings that a run with `settings` would, on the device that vLLM is built for."""
     scenarios = _selected(only)
     version, device = installed_vllm_version(), installed_vllm_device() or settings.device
-    family = likely_family(settings.model) or QWEN3_VL
+    family = likely_family(settings.model) or DEFAULT_FAMILY
     cache = decide_cache(settings.prefix_caching, settings.mm_cache_gb, version, family, unsafe=unsafe)
     say(f"vLLM {version or '(not installed)'} on {device}: {cache}")
     # A vLLM on trial may be installed without the trainer's packages.

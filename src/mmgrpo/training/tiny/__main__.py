@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from mmgrpo.settings.families import TINY_MODELS
+from mmgrpo.models.registry import TINY_MODELS
 from mmgrpo.training.tiny.architecture import build_model, build_processor
 from mmgrpo.training.tiny.lessons import CIRCLES, DIGITS
 from mmgrpo.training.tiny.warm_up import warm_up

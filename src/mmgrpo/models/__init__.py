@@ -1,0 +1,1 @@
+"""The model families. Each is one module here, and one line in `registry.FAMILIES`."""

@@ -1,0 +1,114 @@
+"""Everything in which one model family differs from another."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from transformers import ProcessorMixin
+
+Options = dict[str, Any]
+# From an image's width and height to the number of tokens that it takes in a prompt.
+ImageTokenCounter = Callable[[int, int], int]
+
+
+@dataclass(frozen=True)
+class TinyModel:
+    """The family's real architecture and processor, at a size that tests can train. `training.tiny` builds it."""
+
+    processor_class: str
+    processor_parts: Mapping[str, tuple[str, Options]]
+    """The processor's arguments that are transformers objects, each as a class name and its options."""
+    image_markup: str
+    """What the chat template writes for an image."""
+    special_tokens: Mapping[str, str]
+    """By the config key that holds the token's id."""
+    text_config: Options
+    vision_config: Options
+    config: Options
+    processor_options: Options = field(default_factory=dict)
+    more_tokens: tuple[str, ...] = ()
+    """Others that the processor writes around an image."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """The defaults describe a model that sees an image at its own size, as a grid of patches, as Qwen's models do."""
+
+    name: str
+    model_type: str
+    patch_pixels: int
+    hybrid_attention: bool = False
+    """Whether some layers use linear attention, through which packed rows would leak into each other."""
+    vllm_arguments: Options = field(default_factory=dict)
+    chat_template_arguments: Options = field(default_factory=dict)
+    parameters_by_size: Mapping[str, int] = field(default_factory=dict)
+    """The released models' parameters, vision tower included, by the size in their names."""
+    vision_modules: tuple[str, ...] = ("visual",)
+    """The modules that turn pixels into tokens. LoRA leaves them as they are."""
+    placeholder_keys: tuple[str, ...] = ("image_token_id", "video_token_id")
+    """The config keys of the tokens that stand for pixels, and so must never be sampled."""
+    chat_template_tokens: int = 32
+    """The most that the chat template adds around one question, with its default system prompt."""
+    has_image_positions: bool = True
+    """Whether an image's tokens have positions in time, height and width (M-RoPE)."""
+    packs_rows_on_cpu: bool = False
+    """Whether the actor can pack rows without flash-attn, and gains from it."""
+    has_verl_forward: bool = True
+    """Whether verl has a forward pass of its own for it, which fused kernels and sequence parallelism need."""
+    tiny: TinyModel | None = None
+
+    @property
+    def grid_pixels(self) -> int:
+        """A prepared image's sides are multiples of this. Here it is one token's square: two by two patches."""
+        return 2 * self.patch_pixels
+
+    def square_image_tokens(self, side: int) -> int:
+        """The tokens of a square image at an `image_size` of `side`, as far as known without the model's files."""
+        return round(side / self.grid_pixels) ** 2
+
+    def image_token_counter(self, model: Path, image_size: int) -> ImageTokenCounter:
+        """Counts as the processor in the folder `model` does in a run with this `image_size`."""
+        config = image_processor_config(model)
+        least_pixels = config.get("min_pixels") or config["size"]["shortest_edge"]
+        most_pixels = config.get("max_pixels") or config["size"]["longest_edge"]
+
+        def count(width: int, height: int) -> int:
+            # The processor scales an image that is outside its own range.
+            pixels = min(max(width * height, least_pixels), most_pixels)
+            scale = math.sqrt(pixels / (width * height))
+            rounded = math.floor if scale < 1 else math.ceil
+            return math.prod(max(1, rounded(side * scale / self.grid_pixels)) for side in (width, height))
+
+        return count
+
+    def image_processor_changes(self, model: Path, image_size: int) -> Options:
+        """What must change in the image processor's config for `image_size` to hold. Here, nothing."""
+        return {}
+
+    def serving_image_options(self, image_size: int) -> Options:
+        """Processor options under which a server shrinks a client's photo as the run's images were shrunk."""
+        return {"size": {"shortest_edge": self.grid_pixels**2, "longest_edge": image_size**2}}
+
+    def joinable_pixels(self, processed: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+        """The image processor's output for one row, in a form that verl can join with other rows' on the first axis."""
+        return dict(processed)
+
+    def patches_per_token(self, processor: "ProcessorMixin") -> float:
+        """How many entries on the first axis of `pixel_values` belong to one image token."""
+        return float(processor.image_processor.merge_size**2)
+
+
+def read_config(path: Path) -> Options:
+    """One of a model's JSON files, or nothing where the model lacks it."""
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def image_processor_config(model: Path) -> Options:
+    """transformers 5 saves it within the processor's config, and earlier releases in a file of its own."""
+    within = read_config(model / "processor_config.json").get("image_processor")
+    return within or read_config(model / "preprocessor_config.json")

@@ -1,0 +1,66 @@
+"""The model families that train correctly on this stack, and how a model's family is told."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import PlainSerializer, PlainValidator
+
+from mmgrpo.errors import InputError
+from mmgrpo.models.family import Family
+from mmgrpo.models.qwen2_5_vl import QWEN2_5_VL
+from mmgrpo.models.qwen3_5 import QWEN3_5
+from mmgrpo.models.qwen3_vl import QWEN3_VL
+from mmgrpo.models.smolvlm import SMOLVLM
+
+FAMILIES = (QWEN3_VL, QWEN3_5, QWEN2_5_VL, SMOLVLM)
+TINY_MODELS = {
+    "tiny": QWEN3_VL,
+    "tiny-digits": QWEN3_VL,
+    "tiny-qwen3.5": QWEN3_5,
+    "tiny-qwen2.5-vl": QWEN2_5_VL,
+    "tiny-smolvlm": SMOLVLM,
+}
+# Assumed for a model that is not on this machine, and whose name tells nothing.
+DEFAULT_FAMILY = QWEN3_VL
+SUPPORTED = ", ".join(family.name for family in FAMILIES)
+FAMILY_BY_MODEL_TYPE = {family.model_type: family for family in FAMILIES}
+# A family has behaviour as well as values, so it goes to another process as its model type.
+RegisteredFamily = Annotated[
+    Family,
+    PlainValidator(lambda model_type: FAMILY_BY_MODEL_TYPE[model_type]),
+    PlainSerializer(lambda family: family.model_type),
+]
+
+
+def family_from_config(config_file: Path, model: str) -> Family:
+    """Raises an InputError, which names `model`, unless the config is that of a model that we can train."""
+    try:
+        config = json.loads(config_file.read_bytes())
+        family = FAMILY_BY_MODEL_TYPE.get(config["model_type"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"Can't read a model_type from {config_file} ({type(error).__name__}: {error}).",
+            "Point --model at a Hugging Face model: a Hub name, or a folder that holds config.json.",
+        ) from error
+    if family is None:
+        raise InputError(
+            f"{model} is a {config['model_type']!r} model, which mmgrpo does not train.",
+            f"Choose a dense model of these families: {SUPPORTED}.",
+        )
+    if config.get("quantization_config"):
+        raise InputError(f"{model} is quantized, and can't be trained.", "Choose its unquantized release.")
+    return family
+
+
+def family_from_name(model: str) -> Family | None:
+    """A guess, for when the model's config is not on this machine."""
+    for family in FAMILIES:
+        if _letters(family.name) in _letters(model) or _letters(family.model_type) in _letters(model):
+            return family
+    return None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_.]", "", name.lower())

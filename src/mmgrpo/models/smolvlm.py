@@ -1,0 +1,117 @@
+"""The SmolVLM models, which transformers calls Idefics3.
+
+They see an image as square tiles of one size. As released, the processor enlarges every image to 17 tiles, however
+small it is. A run instead uses as many tiles a side as its `image_size` fills, so up to 512 px an image is one tile.
+"""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mmgrpo.models.family import Family, ImageTokenCounter, Options, TinyModel, image_processor_config, read_config
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from transformers import ProcessorMixin
+
+# Of the 256M and 500M models.
+USUAL_TILE_PIXELS, USUAL_TILE_TOKENS = 512, 64
+MOST_TILES_A_SIDE = 4
+
+
+class SmolVlm(Family):
+    @property
+    def grid_pixels(self) -> int:
+        """The processor stretches an image over its tiles, so any size will do."""
+        return 1
+
+    def square_image_tokens(self, side: int) -> int:
+        tiles = _tiles_a_side(side, USUAL_TILE_PIXELS)
+        return _tokens(tiles, tiles, USUAL_TILE_TOKENS)
+
+    def image_token_counter(self, model: Path, image_size: int) -> ImageTokenCounter:
+        tile_pixels = _tile_pixels(model)
+        tile_tokens = read_config(model / "processor_config.json")["image_seq_len"]
+        long_side = _tiles_a_side(image_size, tile_pixels) * tile_pixels
+
+        def count(width: int, height: int) -> int:
+            short_side = max(1, int(long_side / (max(width, height) / min(width, height))))
+            long_tiles, short_tiles = long_side // tile_pixels, math.ceil(short_side / tile_pixels)
+            if width >= height:
+                return _tokens(short_tiles, long_tiles, tile_tokens)
+            return _tokens(long_tiles, short_tiles, tile_tokens)
+
+        return count
+
+    def image_processor_changes(self, model: Path, image_size: int) -> Options:
+        tile_pixels = _tile_pixels(model)
+        tiles = _tiles_a_side(image_size, tile_pixels)
+        return {"do_image_splitting": tiles > 1, "size": {"longest_edge": tiles * tile_pixels}}
+
+    def serving_image_options(self, image_size: int) -> Options:
+        """The changed config already holds the limit."""
+        return {}
+
+    def joinable_pixels(self, processed: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+        """Rows differ in their number of tiles, so these move to the first axis. None is padded or needs a mask."""
+        return {"pixel_values": processed["pixel_values"].transpose(0, 1)}
+
+    def patches_per_token(self, processor: "ProcessorMixin") -> float:
+        return 1 / int(processor.image_seq_len)
+
+
+def _tile_pixels(model: Path) -> int:
+    return int(image_processor_config(model)["max_image_size"]["longest_edge"])
+
+
+def _tiles_a_side(image_size: int, tile_pixels: int) -> int:
+    return min(MOST_TILES_A_SIDE, math.ceil(image_size / tile_pixels))
+
+
+def _tokens(rows: int, columns: int, tile_tokens: int) -> int:
+    """Each tile has two marks before it. The last tile shows the whole image, and has one more mark after it."""
+    whole_image = tile_tokens + 3
+    if rows == columns == 1:
+        return whole_image
+    # A line end follows each row of tiles. The last row has two, which are one token.
+    return rows * columns * (tile_tokens + 2) + rows + whole_image
+
+
+SMOLVLM = SmolVlm(
+    "SmolVLM",
+    "idefics3",
+    patch_pixels=16,
+    parameters_by_size={"256M": 256_000_000, "500M": 507_000_000},
+    vision_modules=("vision_model", "connector"),
+    placeholder_keys=("image_token_id",),
+    chat_template_tokens=12,
+    has_image_positions=False,
+    has_verl_forward=False,
+    tiny=TinyModel(
+        processor_class="Idefics3Processor",
+        processor_parts={
+            "image_processor": (
+                "Idefics3ImageProcessor",
+                {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 128}, "do_image_splitting": False},
+            )
+        },
+        processor_options={"image_seq_len": 16},
+        image_markup="<image>",
+        special_tokens={"image_token_id": "<image>"},
+        more_tokens=(
+            *("<fake_token_around_image>", "<global-img>", "<end_of_utterance>", "\n\n"),
+            *(f"<row_{row + 1}_col_{column + 1}>" for row in range(4) for column in range(4)),
+        ),
+        text_config={"model_type": "llama", "head_dim": 32},
+        vision_config={
+            "num_hidden_layers": 2,
+            "hidden_size": 64,
+            "intermediate_size": 128,
+            "num_attention_heads": 2,
+            "patch_size": 16,
+            "image_size": 128,
+        },
+        config={"scale_factor": 2, "tie_word_embeddings": False, "pad_token_id": None},
+    ),
+)
