@@ -17,7 +17,7 @@ STOCK_SYMPTOMS = {
     "random_state_calls": "has no attribute 'set_rng_state'",
     "platform": "AssertionError: cuda",
     "gloo": "Duplicate device type cpu",
-    "engine": "Unknown device: cpu",
+    "engine": "No engine registered for device='cpu'",
     "offload": "RuntimeError",
     "merged_lora": "of the update",
     "frozen_vision": "goes back through the vision tower",

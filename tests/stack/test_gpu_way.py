@@ -100,7 +100,7 @@ def test_a_compiled_vllm_sees_what_the_actor_sees(tmp_path, stack):
     )
     assert observed.exit_code == 0, observed.output
     print(f"vLLM {pins()['vllm'][stack]}: largest gap {max(gaps(observed)):.6f}")
-    assert any("Dynamo bytecode transform" in log.read_text() for log in observed.folder.logs.glob("*.log"))
+    assert any("CompilationMode.DYNAMO_TRACE_ONCE" in log.read_text() for log in observed.folder.logs.glob("*.log"))
     assert max(gaps(observed)) < 0.002
 
 

@@ -2,7 +2,7 @@
 
 Fault: Ray 2.61's raylet gives its two Python agents 15 s to report the ports that they chose, and then dies
 (ray#65983). Other parts of its start give up after 30 or 60 s.
-Repair: choose the agents' ports beforehand, so that the raylet doesn't wait for them, and lift the other limits.
+Repair: choose and report the agents' ports beforehand, and lift the other limits.
 The supervisor holds the deadline of the whole start.
 Needless: once Ray lets all these limits be set.
 """
@@ -14,6 +14,7 @@ from typing import Any
 
 from ray._private import ray_constants, services
 from ray._private.node import Node
+from ray._raylet import persist_port
 from wrapt import wrap_function_wrapper
 
 AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
@@ -37,6 +38,7 @@ def _start_patiently(wrapped: Any, node: Any, args: Any, kwargs: Any) -> None:
     for name in AGENT_PORTS:
         if not getattr(node._ray_params, name):
             setattr(node._ray_params, name, _reserve_port(node.node_ip_address))
+        persist_port(node.get_session_dir_path(), node._node_id, name, getattr(node._ray_params, name))
     wrapped(*args, **kwargs)
     (raylet,) = node.all_processes[ray_constants.PROCESS_TYPE_RAYLET]
     while raylet.process.poll() is None and not _is_registered(node):
