@@ -60,7 +60,7 @@ for file in sys.argv[1:]:
 def test_skypilots_loader(place):
     (place.folder / "mine").mkdir()
     sample = (FOLDER / "skypilot.yaml").read_text()
-    own = spec("skypilot", settings=PROMPTED | {"data": place.folder / "mine"}, gpu_type="L4", infra="aws")
+    own = spec("skypilot", settings=PROMPTED | {"data": place.folder / "mine"}, gpu_type="L40S", infra="aws")
     texts = [sample, own, spec("skypilot", settings={"device": "cpu"}), broken(sample, "use_spot", "spot")]
     files = [written(place, f"task-{index}.yaml", text) for index, text in enumerate(texts)]
     quiet = {"SKYPILOT_DISABLE_USAGE_COLLECTION": 1, "AWS_EC2_METADATA_DISABLED": "true"}

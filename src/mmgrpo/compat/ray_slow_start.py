@@ -14,7 +14,7 @@ from typing import Any
 
 from ray._private import ray_constants, services
 from ray._private.node import Node
-from ray._raylet import persist_port
+from ray._raylet import persist_port  # type: ignore[attr-defined]
 from wrapt import wrap_function_wrapper
 
 AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
