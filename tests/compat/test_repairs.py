@@ -1,7 +1,9 @@
 """Each fault shows in the stock stack and not in ours. When it stops showing, its repair can go."""
 
+import functools
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -89,3 +91,15 @@ def test_ray_waits_for_agents_that_are_slow_to_start():
 def test_ray_alone_still_gives_up_on_them():
     exit_code, output, diagnoses = start_slow_ray("stock")
     assert (exit_code, diagnoses) == (1, ["ray-start-timeout"]), output
+
+
+def test_transformers_gives_a_qwen2_5_vl_image_the_positions_that_vllm_does():
+    """5.5.3 multiplied its time by the video's frame interval, which took a repair."""
+    import torch
+    from transformers import Qwen2_5_VLConfig, Qwen2_5_VLModel
+
+    model = SimpleNamespace(config=Qwen2_5_VLConfig())
+    model.get_vision_position_ids = functools.partial(Qwen2_5_VLModel.get_vision_position_ids, model)
+    is_image = torch.tensor([[0, 0, 0, 1, 1, 1, 1, 0]])
+    positions, _ = Qwen2_5_VLModel.get_rope_index(model, is_image, is_image, torch.tensor([[1, 4, 4]]))
+    assert positions[0, 0].tolist() == [0, 1, 2, 3, 3, 3, 3, 5]
