@@ -1,13 +1,13 @@
-# `docker compose up` trains on the GPUs; `docker compose up cpu` runs the demo.
-# `docker compose up serve` (or serve-cpu) then serves the trained model at http://127.0.0.1:8000/v1.
+# `docker compose up` trains on the GPUs. `docker compose up cpu` runs the demo.
+# `docker compose up serve` (or serve-cpu) serves the trained model at http://127.0.0.1:8000/v1.
 # `docker compose up tensorboard` (or tensorboard-cpu) shows all runs at http://127.0.0.1:6006.
-# Settings come from your shell or from .env; .env.example lists them.
+# Settings come from your shell or from .env. See .env.example for the list.
 
 x-run: &run
   pull_policy: build
   init: true
   read_only: true
-  # Longer than any default of stop_grace_seconds, after which the run ends by itself.
+  # This exceeds every default of stop_grace_seconds, so the run can save and exit before Docker kills it.
   stop_grace_period: 30m
   tmpfs:
     - /tmp:exec,mode=1777
@@ -185,7 +185,7 @@ services:
     <<: *cuda
     profiles: [serve]
     command: &serve [serve, --host, 0.0.0.0]
-    # Only this machine can reach it; 0.0.0.0 above is the container's own network.
+    # The port is published on 127.0.0.1 only. The 0.0.0.0 above applies inside the container.
     ports: &loopback ["127.0.0.1:${SERVE_PORT:-8000}:8000"]
 
   serve-cpu:

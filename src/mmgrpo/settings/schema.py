@@ -182,32 +182,32 @@ class MachineSettings(SettingGroup):
     heading = "Machine"
 
     device: Annotated[Device, BeforeValidator(_lower_case)] = "cuda"
-    """`cuda` trains on the GPUs, and `cpu` on the processor. There is no fallback from one to the other."""
+    """Where to train: `cuda` (the GPUs) or `cpu`. A run never falls back from one to the other."""
     gpus: int | None = Field(default=None, ge=1, le=64)
-    """How many GPUs to use on each node. Unset: all that are visible."""
+    """The number of GPUs to use on each node. Default: all visible GPUs."""
     nodes: int = Field(default=1, ge=1, le=256)
-    """How many machines train together. Each runs the same command, with a shared run folder or a run's URL."""
+    """The number of machines. Each runs the same command, and `run_dir` must be a shared folder or a bucket URL."""
     tensor_parallel: int | None = Field(default=None, ge=1, le=64)
-    """How many GPUs of a node share one copy of the model in vLLM. Unset: 1, or as many as its weights need."""
+    """The number of GPUs on a node that share one vLLM copy of the model. Default: the fewest that it fits on."""
     gpu_memory_gb: float | None = Field(default=None, ge=4, le=1024)
-    """The memory of one GPU, from which offload and batching are worked out. Unset: what the driver reports."""
+    """The memory of one GPU, used to choose offloading and batching. Default: what the driver reports."""
     fork_workers: bool = False
-    """Start Ray's and vLLM's processes by forking one that has imported the stack. CPU only."""
+    """Start Ray and vLLM processes by forking a process that has already imported their packages. CPU only."""
 
 
 class ModelSettings(SettingGroup):
     heading = "Model"
 
     model: Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)] = "Qwen/Qwen3-VL-2B-Instruct"
-    """A Hub name, a folder, or a test model such as `tiny`, `tiny-qwen3.5`, `tiny-gemma3` or `tiny-smolvlm`."""
+    """The model to train: a Hub name, a folder, or a built-in test model such as `tiny` or `tiny-gemma3`."""
     model_revision: str | None = None
-    """The branch, tag or commit of a Hub model. Unset: the commit that the run first fetched, or else the newest."""
+    """The branch, tag or commit of a Hub model. Default: the latest commit, which the run keeps when it resumes."""
     image_size: int = Field(default=256, ge=64, le=2048)
-    """A larger image shrinks to the area of a square of this side, in pixels. Built-in tasks draw at this size."""
+    """Images are scaled down to at most `image_size` x `image_size` pixels in area. Built-in tasks use this size."""
     max_prompt_tokens: int = Field(default=512, ge=1)
-    """The longest prompt, image tokens included. A row with a longer one is a bad row, and an episode ends at it."""
+    """The prompt length limit, including image tokens. A row over it is a bad row, and an episode over it ends."""
     max_reply_tokens: int = Field(default=128, ge=1)
-    """A reply is cut off after this many tokens."""
+    """The reply length limit. A longer reply is truncated."""
 
 
 class DataSettings(SettingGroup):
@@ -216,51 +216,51 @@ class DataSettings(SettingGroup):
     data: Annotated[str | list[SourceValues], BeforeValidator(_parse_data_or_sources), Field(min_length=1)] = (
         CLUTTERED_CIRCLES
     )
-    """A file, a folder, a URL, a Hub dataset, the built-in `cluttered-circles` or `circles`, or a list of sources."""
+    """The training data: a file, folder, URL, Hub dataset, list of sources, `cluttered-circles` or `circles`."""
     data_revision: str | None = None
-    """The branch, tag or commit of a Hub dataset. Unset: the commit that the run first fetched, or else the newest."""
+    """The branch, tag or commit of a Hub dataset. Default: the latest commit, which the run keeps when it resumes."""
     val_data: Annotated[str, BeforeValidator(_parse_data)] | None = None
-    """Held-out rows from another file, folder, URL or Hub dataset."""
+    """A separate file, folder, URL or Hub dataset to take the held-out rows from."""
     train_split: str | None = None
-    """The split to train on. Unset: `train`."""
+    """The split to train on. Default: `train`."""
     val_split: str | None = None
-    """The split to validate on. Unset: `validation`, else `test`, else a share of the images."""
+    """The split to validate on. Default: `validation`, then `test`. Without either, training rows are held out."""
     train_size: int | None = Field(default=1000, ge=1, le=1_000_000)
-    """The most rows to train on. With your own data, the default is all."""
+    """The maximum number of training rows. Your own data has no limit unless you set one."""
     val_size: int | None = Field(default=250, ge=1, le=100_000)
-    """The most held-out rows. With your own data, the default is its split or a tenth of the rows, up to 1,000."""
+    """The maximum number of held-out rows. Your own data uses its split or a tenth of its rows, up to 1,000."""
     seed: int = Field(default=1, ge=0, lt=2**32)
-    """Decides which rows are used, and their order. vLLM's sampling is not reproducible."""
+    """The seed for choosing and ordering the rows. It does not make vLLM's sampling reproducible."""
     image_column: str | None = None
-    """The column with the images, or several with commas between. Unset: guessed."""
+    """The column with the images. Separate several columns with commas. Default: detected."""
     image_path: str | None = None
-    """Where a row's image is, as a format string over its columns, from the table's folder: `png/{imgname}`."""
+    """An image path built from a row's columns, such as `png/{imgname}`. It is relative to the table's folder."""
     video_column: str | None = None
-    """The column with the video clips. Unset: guessed, in a table without images."""
+    """The column with the video clips. Default: detected, if the table has no images."""
     video_frames: int | None = Field(default=None, ge=1, le=64)
-    """How many frames a clip becomes, evenly spaced, each within `image_size`. Unset: 8."""
+    """The number of evenly spaced frames to take from a clip. `image_size` applies to each frame. Default: 8."""
     question_column: str | None = None
-    """The column with the question or the conversation. Unset: guessed."""
+    """The column with the question or the conversation. Default: detected."""
     options_column: str | None = None
-    """The column with multiple-choice options, or `none`. Unset: `options`, `choices`, or columns `A`, `B` and on."""
+    """The column with multiple-choice options, or `none`. Default: `options`, `choices`, or columns `A`, `B`, etc."""
     answer_column: str | None = None
-    """The column with the accepted answers, or `none`; `a.b` and `a.0` reach into a cell. Unset: guessed."""
+    """The column with the answers, or `none`. Write `a.b` or `a.0` for a nested value. Default: detected."""
     answer_coordinates: Annotated[AnswerCoordinates, BeforeValidator(_lower_case)] | None = None
-    """How the answers' boxes count: `pixels` (if unset), `stored-pixels`, `thousandths`, `percent` or `fractions`."""
+    """The unit of the answers' boxes: `pixels` (default), `stored-pixels`, `thousandths`, `percent` or `fractions`."""
     box_format: Annotated[BoxFormat, BeforeValidator(_lower_case)] | None = None
-    """The four numbers of an answer's box: `xyxy`, `xywh`, `cxcywh` or `yxyx`. Unset: `xyxy`, or in COCO `xywh`."""
+    """The format of the answers' boxes: `xyxy`, `xywh`, `cxcywh` or `yxyx`. Default: `xyxy` (`xywh` for COCO)."""
     data_encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
-    """The encoding of CSV and JSON files. Unset: detected, and named in the output unless it is UTF-8."""
+    """The text encoding of CSV and JSON files. Default: detected, and reported if it is not UTF-8."""
     system_prompt: str | None = None
-    """A system turn before every question, in place of the row's own."""
+    """A system message to put before every question. It replaces a row's own system message."""
     prompt_template: str | None = None
-    """Text around the question: `{question}` stands for it, and `{name}` for another column."""
+    """A template for the prompt. `{question}` inserts the question, and `{name}` inserts the column `name`."""
     text_only_rows: Annotated[Switch, BeforeValidator(_parse_switch)] = "auto"
-    """Whether a row may have no image: `on`, `off`, or `auto`, which reports those that seem to have lost theirs."""
+    """Allow rows without an image: `on`, `off` or `auto`. `auto` reports rows whose image seems to be missing."""
     skip_bad_rows: bool = False
-    """Leave bad rows out, and count them, instead of stopping."""
+    """Skip and count bad rows (rows that fail the data checks) instead of stopping with an error."""
     allow_image_urls: bool = False
-    """Fetch the images that are given as http or https URLs."""
+    """Download images that the data refers to by http or https URL."""
 
     @property
     def data_path(self) -> str:
@@ -274,30 +274,30 @@ class RewardSettings(SettingGroup):
     heading = "Reward"
 
     reward: Annotated[str, AfterValidator(_normalize_reward)] = "count"
-    """How a reply is scored: a built-in scorer such as `exact` or `math`, `file.py:function`, or a weighted sum."""
+    """How to score a reply: a built-in scorer such as `exact` or `math`, `file.py:function`, or a weighted sum."""
     reply_coordinates: Annotated[Coordinates, BeforeValidator(_lower_case)] | None = None
-    """How `box`, `point` and `zoom` read a reply, such as `thousandths` or `pixels`. Unset: as its family counts."""
+    """The unit of coordinates in replies, such as `pixels`, for `box`, `point` and `zoom`. Default: the model's."""
     length_budget: int | None = Field(default=None, ge=1)
-    """The characters that `length` pays in full. It pays 0 at twice as many. Unset: twice `max_reply_tokens`."""
+    """`length` scores 1 up to this many characters, and 0 at twice as many. Default: twice `max_reply_tokens`."""
     reward_timeout_seconds: float = Field(default=60, gt=0)
-    """How long one call of your reward, your environment or the judge may take, and a failing reward is retried."""
+    """The timeout of one call to a reward, environment or judge. A failing reward is also retried for this long."""
     requirements: Annotated[tuple[str, ...], BeforeValidator(_parse_requirements)] = ()
-    """pip packages for your own code, such as `jiwer==3.1 shapely`. They are installed apart from the stack."""
+    """pip packages that your own code needs, such as `jiwer==3.1 shapely`. They do not affect the trainer."""
     agent: Annotated[str, AfterValidator(_check_agent)] | None = None
-    """An Agent Lightning agent, as `file.py:Class` or `module:Class`, to make and score the rollouts."""
+    """An Agent Lightning agent that produces and scores the rollouts, as `file.py:Class` or `module:Class`."""
 
 
 class EpisodeSettings(SettingGroup):
     heading = "Episodes"
 
     environment: Annotated[str | None, BeforeValidator(_parse_environment)] = None
-    """What answers the model's replies: `zoom`, or your own `file.py:Class`. Unset or `none`: one reply to a row."""
+    """The environment for multi-turn episodes: `zoom` or `file.py:Class`. Default: `none`, which is single-turn."""
     max_turns: int = Field(default=4, ge=1, le=100)
-    """The most replies in one episode."""
+    """The maximum number of replies in one episode."""
     episode_timeout_seconds: float | None = Field(default=None, gt=0)
-    """The time limit of one episode. Unset: a third of `rollout_timeout_seconds`; for an agent, all of it."""
+    """The timeout of one episode. Default: a third of `rollout_timeout_seconds`, or all of it with an `agent`."""
     environment_concurrency: int = Field(default=128, ge=1, le=512)
-    """The most episodes of your own environment that run at once. Each has a process."""
+    """The maximum number of concurrent episodes of your own environment. Each runs in its own process."""
 
     @property
     def environment_file(self) -> str | None:
@@ -309,46 +309,46 @@ class JudgeSettings(SettingGroup):
     heading = "Judge"
 
     judge_url: Annotated[str, AfterValidator(check_judge_url)] | None = None
-    """The OpenAI-compatible endpoint of the reward `judge`. Its key, if it needs one, is in `JUDGE_API_KEY`."""
+    """The OpenAI-compatible endpoint that the `judge` reward calls. Put its key, if any, in `JUDGE_API_KEY`."""
     judge_model: str | None = None
-    """The name of the model at that endpoint."""
+    """The name of the model at `judge_url`."""
     judge_rubric: str = Field(default=DEFAULT_RUBRIC, min_length=1)
-    """What the judge should pay for."""
+    """The criteria by which the judge scores a reply."""
     judge_max_score: float = Field(default=10, gt=0, le=1000)
-    """The judge scores from 0 to this. The reward is its score divided by this."""
+    """The top of the judge's scale, which starts at 0. The reward is the judge's score divided by this number."""
     judge_sees_images: bool = False
-    """Send the row's images to the judge too."""
+    """Also send the row's images to the judge."""
     judge_concurrency: int = Field(default=16, ge=1, le=512)
-    """The most calls to the judge that are in flight at once."""
+    """The maximum number of concurrent requests to the judge."""
     judge_cache: bool = True
-    """Keep the judge's scores on disk, so that no request is paid for twice."""
+    """Cache the judge's scores on disk, so that you do not pay for the same request twice."""
     judge_options: Annotated[dict[str, JsonValue], BeforeValidator(parse_judge_options)] = Field(default_factory=dict)
-    """More fields for each request, as JSON, such as `max_tokens`. `temperature` is 0; `null` leaves a field out."""
+    """Extra request fields as JSON, such as `max_tokens`. `temperature` defaults to 0, and `null` omits a field."""
 
 
 class RunSettings(SettingGroup):
     heading = "Run"
 
     run_dir: Annotated[Path, BeforeValidator(_parse_run_dir)] = Path("runs/cuda")
-    """The run folder, or an `s3://`, `gs://` or `az://` URL. A run resumes when it holds a checkpoint."""
+    """The run folder, or an `s3://`, `gs://` or `az://` URL. If it contains a checkpoint, the run resumes."""
     steps: int = Field(default=100, ge=1)
-    """The step at which the run ends. Raise it to train a finished run further."""
+    """The total number of training steps. Raise it to continue a finished run."""
     epochs: float | None = Field(default=None, gt=0, le=1e6)
-    """Instead of `steps`: as many steps as it takes to go through the training rows this often."""
+    """The number of passes over the training rows. Use it instead of `steps`."""
     save_every: int = Field(default=10, ge=0)
-    """Steps between checkpoints. The last step is always saved; 0 saves by time alone."""
+    """The number of steps between checkpoints, or 0 to save by time only. The last step is always saved."""
     save_every_minutes: float = Field(default=30, ge=0)
-    """A step is also saved once this long has passed since the last save. 0 turns that off."""
+    """Also save a checkpoint when this many minutes have passed since the last one. 0 turns this off."""
     keep_checkpoints: int = Field(default=2, ge=1)
-    """How many of the newest checkpoints stay on disk, and in a bucket."""
+    """The number of recent checkpoints to keep, both on disk and in a bucket."""
     keep_best: bool = True
-    """Also keep the checkpoint with the highest `val_score`. A step that sets a new best is saved for that."""
+    """Also save and keep the checkpoint with the highest held-out score (`val_score`)."""
     val_every: int = Field(default=10, ge=0)
-    """Steps between validations. Step 0 and the last step are always validated; 0 validates no other."""
+    """The number of steps between validations. With 0, only step 0 and the last step are validated."""
     patience: int | None = Field(default=None, ge=1)
-    """End the run after this many validations in a row without a new best. `model/` is then the best step."""
+    """Stop after this many consecutive validations without a new best score, and export the best step to `model/`."""
     wandb: bool = False
-    """Also log to Weights & Biases. Needs `WANDB_API_KEY`."""
+    """Also log to Weights & Biases. Requires `WANDB_API_KEY`."""
 
     @field_validator("run_dir")
     @classmethod
@@ -377,37 +377,37 @@ class TrainingSettings(SettingGroup):
     heading = "Training"
 
     algorithm: Annotated[AlgorithmName, BeforeValidator(_parse_algorithm)] = "grpo"
-    """`grpo`, `dapo`, `dr-grpo`, `gspo`, `cispo`, `sapo`, `rloo` or `reinforce++`."""
+    """The algorithm: `grpo`, `dapo`, `dr-grpo`, `gspo`, `cispo`, `sapo`, `rloo` or `reinforce++`."""
     kl_coef: float = Field(default=0, ge=0)
-    """The weight of a KL term that holds the model near its start. Without LoRA, it takes a second model."""
+    """The weight of the KL penalty against the starting model. Without LoRA, it needs a second copy of the model."""
     batch_size: int = Field(default=32, ge=1)
-    """How many rows each step trains on. The default is rounded up so that the GPUs get equal shares."""
+    """The number of rows in each step. The default is rounded up so that the replies divide evenly among the GPUs."""
     mini_batch_size: int | None = Field(default=None, ge=1)
-    """How many rows each update of the optimizer takes. Unset: the batch, or a quarter if the algorithm needs that."""
+    """The number of rows in each optimizer update. Default: `batch_size`, or a quarter of it for some algorithms."""
     group_size: int = Field(default=8, ge=2)
-    """How many replies are sampled for each row. GRPO learns from the differences among them."""
+    """The number of replies to sample for each row. GRPO learns from the differences between their rewards."""
     dynamic_sampling: bool = False
-    """Sample more rows in place of groups whose rewards are all equal, and stop drawing rows that stay solved."""
+    """Replace groups whose rewards are all equal by sampling more rows, and skip rows that stay solved."""
     max_sampling_rounds: int = Field(default=8, ge=1, le=100)
-    """With `dynamic_sampling`, how often a step may sample up to `batch_size` rows to fill its batch."""
+    """The maximum number of sampling rounds in a step of `dynamic_sampling`. A round has up to `batch_size` rows."""
     learning_rate: float = Field(default=1e-6, gt=0)
-    """AdamW's learning rate. With LoRA, the default is ten times as high."""
+    """The learning rate of AdamW. With LoRA, the default is ten times as high."""
     lr_schedule: Annotated[Literal["constant", "cosine"], BeforeValidator(_lower_case)] = "constant"
-    """After the warm-up the rate stays `constant`, or falls along a `cosine` to 0 at the run's end."""
+    """The learning rate after the warm-up: `constant`, or `cosine`, which decays to 0 at the end of the run."""
     warmup_steps: int = Field(default=0, ge=0)
-    """Over this many steps, the rate rises from 0 to `learning_rate`."""
+    """The number of steps over which the learning rate rises from 0 to `learning_rate`."""
     lora_rank: int | None = Field(default=None, ge=1, le=1024)
-    """Train a LoRA adapter of this rank, instead of all weights. It is exported both merged and alone."""
+    """Train a LoRA adapter of this rank instead of all weights. The export has the merged model and the adapter."""
     lora_alpha: int | None = Field(default=None, ge=1)
-    """The adapter is scaled by this over the rank. Unset: twice the rank."""
+    """LoRA's alpha. The adapter's output is scaled by alpha divided by the rank. Default: twice the rank."""
     adapter: Annotated[str, BeforeValidator(_parse_adapter), Field(min_length=1)] | None = None
-    """A PEFT LoRA adapter for `model` to go on training: a folder, a Hub name or a URL."""
+    """An existing PEFT LoRA adapter for `model` to continue training: a folder, a Hub name or a URL."""
     freeze_vision: bool | None = None
-    """Leave the vision tower and its projector as they are. Unset: frozen with LoRA, and trained without."""
+    """Freeze the vision tower and its projector. Default: true with LoRA, and false otherwise."""
     temperature: float = Field(default=1.0, ge=0.01, le=2)
-    """The temperature of sampling, and of the actor's log-probs. Validation is greedy."""
+    """The temperature for sampling replies and for computing their log-probs. Validation uses greedy decoding."""
     shortcuts: bool = True
-    """Compute a group's prompt once, and skip work that leaves the gradient the same. Off: verl's own update."""
+    """Compute each group's prompt once, and skip work that doesn't change the gradient. If off, verl's update runs."""
     verl: dict[str, Any] = Field(default_factory=dict)
     """Overrides of verl's config, by dotted key. In a flag or a variable, write them as `a.b=1 c.d=2`."""
 
@@ -426,30 +426,30 @@ class CacheSettings(SettingGroup):
     heading = "vLLM's caches"
 
     prefix_caching: Annotated[Switch, BeforeValidator(_parse_switch)] = "auto"
-    """vLLM's prefix cache: `auto`, `on` or `off`."""
+    """Use vLLM's prefix cache: `on`, `off` or `auto`. `auto` decides from the vLLM version and the model family."""
     mm_cache_gb: float = Field(default=0, ge=0)
-    """The size of vLLM's multimodal processor cache. Above 0 it can fall out of step with the engine."""
+    """The size of vLLM's multimodal processor cache. 0 disables it, since it can get out of sync with the engine."""
 
 
 class SupervisionSettings(SettingGroup):
     heading = "Supervision"
 
     rollout_timeout_seconds: float = Field(default=900, gt=0)
-    """How long all the rollouts of a step or a validation may take. Time in your agent or environment is added."""
+    """The timeout for all rollouts of one step or validation. Time for your agent or environment is added to it."""
     phase_timeout_seconds: float = Field(default=1800, gt=0)
-    """How long start-up, a step, a save, a validation or the export may take."""
+    """The timeout for each phase of a run: start-up, a step, a save, a validation or the export."""
     join_timeout_seconds: float = Field(default=900, gt=0)
-    """How long a node waits for the others to join."""
+    """How long a node waits for the other nodes to join."""
     deadlines: Annotated[dict[Activity, PositiveFloat], BeforeValidator(_parse_deadlines)] = Field(default_factory=dict)
-    """Seconds without progress that count as a stall, as in `rollouts=300 save=900`. Unset: learnt from the run."""
+    """Seconds without progress that count as a stall, as in `rollouts=300 save=900`. Default: adapted to the run."""
     max_restarts: int = Field(default=3, ge=0)
-    """How often a run that broke down is restarted without reaching a new checkpoint."""
+    """The maximum number of automatic restarts after a failure. The count resets at each new checkpoint."""
     no_signal_steps: int = Field(default=20, ge=1)
-    """The run stops after this many steps in a row in which no group's rewards differ."""
+    """Stop the run after this many consecutive steps in which the rewards within every group are equal."""
     stop_on_alarm: bool = True
-    """Whether the alarms that show a wasted run stop it, or only warn."""
+    """Stop the run when an alarm shows that training is being wasted. If off, those alarms only warn."""
     stop_grace_seconds: float = Field(default=100, ge=0)
-    """After SIGTERM or Ctrl-C, how long the run has to save. The default grows with a large model's checkpoint."""
+    """How long the run has to save a checkpoint after SIGTERM or Ctrl-C. The default is higher for large models."""
 
 
 # pydantic takes the fields of the last base first.
