@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mmgrpo.errors import InputError
+from mmgrpo.meter import above_the_bars
 from mmgrpo.settings.schema import Settings
 
 if TYPE_CHECKING:
@@ -44,7 +45,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def printer(*, to_stderr: bool = False) -> Callable[[str], None]:
     """Returns a function that prints a line. A command that prints JSON sends all else to standard error."""
-    return lambda line: typer.echo(line, err=to_stderr)
+
+    def print_line(line: str) -> None:
+        with above_the_bars():
+            typer.echo(line, err=to_stderr)
+
+    return print_line
 
 
 def parse_step(text: str | None) -> "StepChoice":

@@ -11,14 +11,14 @@ from mmgrpo.data.loading import Loaded
 from mmgrpo.data.notes import row_notes
 from mmgrpo.data.records import Fault, Place
 from mmgrpo.data.sample import Sample, Split
-from mmgrpo.data.split_loader import ALL_SPLITS, PROGRESS_SECONDS, SplitLoader
+from mmgrpo.data.split_loader import ALL_SPLITS, SplitLoader
 from mmgrpo.data.stamps import WatchedFiles
 from mmgrpo.errors import InputError
 from mmgrpo.settings.mixture import describe_data
 from mmgrpo.settings.schema import Settings
 from mmgrpo.wording import Say, counted
 
-__all__ = ["ALL_SPLITS", "PROGRESS_SECONDS", "Dataset", "Say", "load_dataset"]
+__all__ = ["ALL_SPLITS", "Dataset", "Say", "load_dataset"]
 
 FAULTS_IN_AN_ERROR = 10
 

@@ -1,6 +1,6 @@
 """Works out how each file of a dataset is laid out, from all its rows, before any row is loaded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,9 @@ from mmgrpo.data.rows import options_and_answers
 from mmgrpo.data.survey import Survey
 from mmgrpo.data.templates import require_usable_template, shows_options
 from mmgrpo.errors import InputError
+from mmgrpo.meter import Meter
 from mmgrpo.settings.schema import Settings
+from mmgrpo.wording import Say
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,13 @@ class LayoutFinder:
         parts: Sequence[Part],
         settings: Settings,
         asked_split: str | None = None,
-        on_row: Callable[[], None] = lambda: None,
+        say: Say | None = None,
     ) -> None:
-        """`asked_split` is a split that a command names. `on_row` is called for each row that is looked at."""
+        """`asked_split` is a split that a command names. `say` is told the progress."""
         self._parts = list(parts)
         self._settings = settings
         self._asked_split = asked_split
-        self._on_row = on_row
+        self._say = say
         self._own_layouts: dict[int, Layout | None] = {}
 
     def add_parts(self, parts: Sequence[Part]) -> None:
@@ -118,10 +120,11 @@ class LayoutFinder:
                 yield layout.columns
 
     def _records(self, part: Part) -> Iterator[Record]:
-        for item in filled_records(part):
-            self._on_row()
-            if isinstance(item, Record):
-                yield item
+        with Meter(f"Choosing the columns of {part.name}", "rows", self._say) as meter:
+            for done, item in enumerate(filled_records(part), 1):
+                meter.show(done)
+                if isinstance(item, Record):
+                    yield item
 
 
 def _is_multiple_choice(columns: Columns, forms: AnswerForms, template: str | None) -> bool:

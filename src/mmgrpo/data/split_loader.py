@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,10 +18,10 @@ from mmgrpo.data.split_names import HELD_OUT, split_name, unshared_split_words
 from mmgrpo.data.splits import USUAL_MOST_HELD_OUT, at_most, hold_out, split_roles
 from mmgrpo.data.text_only import without_lost_images
 from mmgrpo.errors import InputError
+from mmgrpo.meter import Meter
 from mmgrpo.settings.schema import Settings
 from mmgrpo.wording import Say
 
-PROGRESS_SECONDS = 5
 ALL_SPLITS = "all"
 RowsBySplit = dict[str, list[Loaded]]
 
@@ -38,10 +37,8 @@ class SplitLoader:
         self._settings = settings
         self._cache = cache
         self._say = say
-        self._said_at = time.monotonic()
-        self._surveyed_rows = 0
         self._parts = self._find_parts(settings.data_path)
-        self._layouts = LayoutFinder(self._parts, settings, asked_split, self._count_surveyed_row)
+        self._layouts = LayoutFinder(self._parts, settings, asked_split, say)
 
     def version(self, with_val_data: bool) -> str | None:
         """Returns text that differs whenever the tables do, or None if a part has no version. It reads no rows."""
@@ -159,14 +156,14 @@ class SplitLoader:
         layout = self._layouts.layout_of(part)
         first_fault = len(faults)
         rows: list[Loaded] = []
-        for item in load_rows(part, layout.columns if layout else None, self._settings, self._cache, use_row_splits):
-            if isinstance(item, Fault):
-                faults.append(item)
-            else:
-                rows.append(item)
-            if self._progress_is_due():
-                read = len(self.rows) + len(rows)
-                self._say(f"Preparing the data: {read:,} rows read, {self._cache.newly_prepared:,} new images")
+        items = load_rows(part, layout.columns if layout else None, self._settings, self._cache, use_row_splits)
+        with Meter(f"Preparing the data of {part.name}", "rows", self._say) as meter:
+            for done, item in enumerate(items, 1):
+                if isinstance(item, Fault):
+                    faults.append(item)
+                else:
+                    rows.append(item)
+                meter.show(done, layout.survey.row_count if layout else None)
         if not use_row_splits:
             rows = _without_held_out_rows(part, rows, faults)
         if layout and self._settings.text_only_rows == "auto":
@@ -191,17 +188,6 @@ class SplitLoader:
         if 0 < len(kept) < len(rows):
             self.notes.append(f"{len(kept):,} of {len(rows):,} {split} rows are used; {split}_size sets that.")
         return [rows[index] for index in kept]
-
-    def _count_surveyed_row(self) -> None:
-        self._surveyed_rows += 1
-        if self._progress_is_due():
-            self._say(f"Preparing the data: {self._surveyed_rows:,} rows looked at to choose the columns")
-
-    def _progress_is_due(self) -> bool:
-        if time.monotonic() - self._said_at <= PROGRESS_SECONDS:
-            return False
-        self._said_at = time.monotonic()
-        return True
 
 
 def _identity(row: Loaded) -> tuple[Prepared, ...]:

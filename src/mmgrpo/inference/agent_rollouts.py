@@ -11,11 +11,11 @@ from typing import Any
 
 import httpx
 
-from mmgrpo.data.dataset import PROGRESS_SECONDS
 from mmgrpo.data.sample import Sample
 from mmgrpo.episodes.player import Episode
 from mmgrpo.errors import RunError
 from mmgrpo.inference.vllm_server import start_server, wait_until_ready
+from mmgrpo.meter import Meter
 from mmgrpo.processes.child import Child, scratch_folder
 from mmgrpo.processes.environment import stack_environment
 from mmgrpo.rewards.results import Score, finite_terms, is_finite_number
@@ -37,14 +37,11 @@ def run_agent(plan: Plan, model: Path, samples: Sequence[Sample], log: Path, say
     require_images_fit(plan, samples)
     agent_log = log.with_name("agent.log")
     results: list[tuple[Episode, Score]] = []
-    said_at = time.monotonic()
-    with _running_stack(plan, model, log, agent_log) as (gateway, children):
+    with _running_stack(plan, model, log, agent_log) as (gateway, children), Meter("Playing", "rollouts", say) as meter:
         for start in range(0, len(samples), ROWS_AT_A_TIME):
             ids = _enqueue(gateway, plan, samples[start : start + ROWS_AT_A_TIME])
             for ended in _wait_until_ended(gateway, plan, start + len(ids), children):
-                if time.monotonic() - said_at > 2 * PROGRESS_SECONDS:
-                    said_at = time.monotonic()
-                    say(f"{ended:,} of {len(samples):,} rollouts")
+                meter.show(ended, len(samples))
             collected = _post(gateway, "/groups/collect", ids)["rollouts"]
             results += [_result(collected[rollout_id]) for rollout_id in ids]
     failures = [score.failure for _, score in results if score.failure]

@@ -2,14 +2,12 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 
-from mmgrpo.data.dataset import PROGRESS_SECONDS
 from mmgrpo.data.sample import Sample
 from mmgrpo.episodes.choice import player_for
 from mmgrpo.episodes.conversation import Conversation, as_chat
@@ -18,6 +16,7 @@ from mmgrpo.episodes.session import require_working_environment
 from mmgrpo.errors import RunError
 from mmgrpo.inference.vllm_server import start_server, wait_until_ready
 from mmgrpo.inputs.scoring import score_replies
+from mmgrpo.meter import Meter
 from mmgrpo.processes.child import scratch_folder
 from mmgrpo.rewards.blocking import run_blocking
 from mmgrpo.rewards.results import Score
@@ -70,22 +69,19 @@ class Server:
         options = {**request_options(plan, model), "temperature": temperature, "return_token_ids": True}
         groups: dict[int, list[Episode]] = {}
         unplayed = iter(enumerate(samples))
-        said_at = time.monotonic()
         async with self._client(plan.settings.rollout_timeout_seconds) as client, player_for(plan, model) as player:
+            meter = Meter("Sampling", "episodes" if player.has_environment else "replies", say)
 
             async def play_rows() -> None:
-                nonlocal said_at
                 for index, sample in unplayed:
                     groups[index] = await player.play_group(sample, per_row, self._asker(client, sample, options))
-                    if time.monotonic() - said_at > 2 * PROGRESS_SECONDS:
-                        said_at = time.monotonic()
-                        unit = "episodes" if player.has_environment else "replies"
-                        say(f"{len(groups) * per_row:,} of {len(samples) * per_row:,} {unit}")
+                    meter.show(len(groups) * per_row, len(samples) * per_row)
 
             tasks = [asyncio.create_task(play_rows()) for _ in range(REQUESTS_IN_FLIGHT)]
             try:
                 await asyncio.gather(*tasks)
             finally:
+                meter.close()
                 for task in tasks:
                     task.cancel()
         failures = [episode.failure for group in groups.values() for episode in group if episode.failure]

@@ -9,6 +9,7 @@ from pathlib import Path
 import httpx
 
 from mmgrpo.errors import RunError
+from mmgrpo.meter import Meter
 from mmgrpo.processes.child import Child
 from mmgrpo.processes.environment import server_environment, thread_variables
 from mmgrpo.processes.fork_server import VLLM_MODULES, fork_server
@@ -89,10 +90,12 @@ def start_server(
 def wait_until_ready(client: httpx.Client, child: Child, seconds: float) -> None:
     """Returns once the server answers. Raises a RunError if it ends, or takes over `seconds`."""
     deadline = time.monotonic() + seconds
-    while child.wait(0.25) is None:
-        with suppress(httpx.HTTPError):
-            client.get("/health", timeout=5).raise_for_status()
-            return
-        if time.monotonic() > deadline:
-            raise RunError(f"vLLM did not start in {seconds:g} s.", f"Read {child.log}.")
+    with Meter("Starting vLLM") as meter:
+        while child.wait(0.25) is None:
+            with suppress(httpx.HTTPError):
+                client.get("/health", timeout=5).raise_for_status()
+                return
+            if time.monotonic() > deadline:
+                raise RunError(f"vLLM did not start in {seconds:g} s.", f"Read {child.log}.")
+            meter.show_waiting()
     raise child.death()

@@ -24,7 +24,9 @@ from mmgrpo.data.readers.hub_requests import (
 )
 from mmgrpo.errors import ExitCode, RunError
 from mmgrpo.files import cache_dir
+from mmgrpo.inputs.download_progress import DOWNLOADED, LoggedProgress, megabytes_in
 from mmgrpo.inputs.hub_model import cached_folder
+from mmgrpo.meter import Meter
 from mmgrpo.models.registry import TINY_MODELS
 from mmgrpo.processes.child import Child, scratch_folder
 from mmgrpo.processes.environment import STACK_PYTHON, stack_environment
@@ -69,7 +71,7 @@ def fetch_model(
         return folder
     patterns = HUB_FILES if weights else SMALL_FILES
     if weights:
-        say(f"Fetching {model}, unless it is cached. Progress: {logs / 'model.log'}")
+        say(f"Fetching {model}, unless it is cached")
     # In a child, since a signal can't interrupt the download's threads.
     # It runs in this Python, so that one version of the Hub's client both writes the cache and reads it.
     in_this_python = {STACK_PYTHON: sys.executable}
@@ -110,7 +112,11 @@ def _run(
     """Runs the module to its end, unless it writes nothing for `stall_seconds`. `say` is told of its waits."""
     logs.mkdir(parents=True, exist_ok=True)
     log = logs / "model.log"
-    with scratch_folder() as scratch, Child(name, module, log, stack_environment("cpu", scratch) | variables) as child:
+    with (
+        scratch_folder() as scratch,
+        Child(name, module, log, stack_environment("cpu", scratch) | variables) as child,
+        Meter("Downloading", "MB", say) as meter,
+    ):
         bytes_at_last_progress = 0
         deadline = time.monotonic() + stall_seconds
         said = None
@@ -121,6 +127,9 @@ def _run(
                 said = waiting
                 # The child gives up by itself, and says why.
                 deadline = time.monotonic() + stall_seconds + LAST_TRY_SECONDS
+            downloaded = _last_line_with(DOWNLOADED, child)
+            if downloaded:
+                meter.show(*megabytes_in(downloaded))
             written = _bytes_written(child)
             # Where the kernel doesn't count the bytes, nothing is taken for a stall.
             if written is None or written > bytes_at_last_progress + MORE_THAN_LOGGING:
@@ -155,7 +164,7 @@ def _download(model: str, revision: str | None, patterns: list[str], seconds: fl
     is_cached = cached_folder(model, revision, weights="*.safetensors" in patterns) is not None
     if not is_cached:
         with waiting_for_hub(model, seconds, say_to_stderr):
-            snapshot_download(model, revision=revision, allow_patterns=patterns)
+            snapshot_download(model, revision=revision, allow_patterns=patterns, tqdm_class=LoggedProgress)
     elif not constants.HF_HUB_OFFLINE:
         with suppress(HubUnavailable), waiting_for_hub(model, 0, say_to_stderr, CACHED_ANSWER_SECONDS):
             snapshot_download(model, revision=revision, allow_patterns=patterns)

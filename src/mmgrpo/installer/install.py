@@ -123,7 +123,7 @@ def _build(stack: Installation, device: Device, vllm_version: str, say: Callable
             shutil.rmtree(stack.folder)
         else:
             require_disk(stack.folder.parent, device)
-        say(f"Installing the {device} stack: several GB, which takes some minutes. Progress: {log}")
+        say(f"Installing the {device} stack: several GB, which takes some minutes. Its output goes to {log}")
         _make_venv(stack, log)
         _install_packages(stack, device, vllm_version, flash_attn, log, say)
         _link_mmgrpo(stack)

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from mmgrpo.errors import InputError, RunError
+from mmgrpo.meter import Meter
 from mmgrpo.processes.child import Program
 from mmgrpo.processes.environment import NOT_INHERITED, PRIVATE
 from mmgrpo.settings.installation import Installation
@@ -15,6 +16,7 @@ UV_ERROR = re.compile(r"^\s*(?:error:|\N{MULTIPLICATION SIGN}) (.+)", re.MULTILI
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 DOWNLOAD_FAILED = re.compile(r"Failed to (download|fetch)|Request failed|not found in the (package registry|cache)")
 MAX_CAUSE_LENGTH = 600
+LOOK_SECONDS = 0.5
 
 
 def run_step(action: str, command: list[str | Path], log: Path) -> None:
@@ -25,7 +27,10 @@ def run_step(action: str, command: list[str | Path], log: Path) -> None:
     # These variables are for the user's own Python. The keeper needs them, and the stack's Python must not see them.
     without_users_python = ["env", "-u", "PYTHONPATH", "-u", "PYTHONHOME", "-u", "PYTHONSAFEPATH"]
     with Program(action, [*without_users_python, *map(str, command)], log, uv_environment()) as program:
-        if program.wait() != 0:
+        with Meter(f"Waiting to {action}") as meter:
+            while program.wait(LOOK_SECONDS) is None:
+                meter.show_waiting()
+        if program.exit_code() != 0:
             raise _failure(action, program)
 
 

@@ -12,6 +12,8 @@ from mmgrpo.data.records import Fault, Part
 from mmgrpo.data.templates import require_usable_template
 from mmgrpo.settings.schema import Settings
 
+# mmgrpo.meter decides when progress is shown.
+PROGRESS_SECONDS = 5
 # Columns are now chosen from all the rows.
 ROWS_TO_GUESS_FROM = 20
 # Four undecoded bytes in a row, by which a file was once told from Windows-1252.

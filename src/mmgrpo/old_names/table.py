@@ -94,6 +94,7 @@ OLD_NAMES: dict[str, str] = {
     "mmgrpo.data.chat:whole_characters": "mmgrpo.data.chat:require_valid_unicode",
     "mmgrpo.data.circles:circle_pictures": "mmgrpo.data.circles:circle_images",
     "mmgrpo.data.columns:choose_columns": "mmgrpo.data.column_choice",
+    "mmgrpo.data.dataset:PROGRESS_SECONDS": "mmgrpo.old_names.data",
     "mmgrpo.data.loading:ROWS_TO_GUESS_FROM": "mmgrpo.old_names.data",
     "mmgrpo.data.loading:load_part": "mmgrpo.old_names.data",
     "mmgrpo.data.readers.text:OTHER_SCRIPT": "mmgrpo.old_names.data",

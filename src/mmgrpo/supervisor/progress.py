@@ -4,9 +4,9 @@ import statistics
 import time
 from collections import deque
 from contextlib import suppress
-from datetime import timedelta
 
 from mmgrpo.errors import Breakdown, InputError, Interrupted, RunError
+from mmgrpo.meter import clock_time
 from mmgrpo.run.folder import RunFolder, State, StatusDetails
 from mmgrpo.run.metrics import Numbers
 from mmgrpo.run.phase_times import PhaseTimes
@@ -45,7 +45,8 @@ class Progress:
         self._settings = settings
         self._deadlines = Deadlines(settings)
         self._phase_began = self._written_at = time.monotonic()
-        self._rollouts = ""
+        self.rollouts: tuple[int, int] | None = None
+        """How many rollouts of the present phase have finished, and how many it has."""
         self._incidents: StatusDetails = {}
         self._recent_step_seconds: deque[float] = deque(maxlen=10)
         self.stop = StopRequest(settings.stop_grace_seconds)
@@ -59,7 +60,7 @@ class Progress:
         """Records that the run has entered `phase`."""
         self.phase = phase
         self._phase_began = time.monotonic()
-        self._rollouts = ""
+        self.rollouts = None
         self._times.begin(phase)
         if phase == Phase.TRAINING:
             self.has_unsaved_work = True
@@ -68,7 +69,7 @@ class Progress:
 
     def count_rollouts(self, done: int, total: int) -> None:
         """Records that `done` of `total` rollouts have finished. After the last, the update's deadline holds."""
-        self._rollouts = f"{done}/{total}"
+        self.rollouts = done, total
         self._deadlines.moved("rollouts" if done < total else "update")
 
     def begin_stopping(self, error: RunError) -> None:
@@ -120,7 +121,6 @@ class Progress:
         seconds = line.get("step_seconds")
         if seconds:
             self._recent_step_seconds.append(seconds)
-            left = timedelta(seconds=round(statistics.median(self._recent_step_seconds) * (steps - self.step)))
             if line.get("left_out_rollouts") and not recorded([line], "reward"):
                 parts.append("no reward")
             else:
@@ -130,7 +130,7 @@ class Progress:
                 parts.append(f"signal {line['groups_with_signal']}/{self._settings.batch_size}")
                 parts.append(f"sampled {line['groups_sampled']}")
             parts.append(f"logprob_gap {_decimal(line['logprob_gap'], 4)}")
-            parts += [f"{seconds:.1f} s", f"{left} left"]
+            parts += [f"{seconds:.1f} s", f"{clock_time(self.seconds_left() or 0)} left"]
         if "val_score" in line:
             parts.append(f"validation {_decimal(line['val_score'], 3)}")
             by_source = [name for name in line if name.startswith("val_score/")]
@@ -144,6 +144,12 @@ class Progress:
         if line.get("weights_updated") == 0:
             parts.append("(no update)")
         return "  ".join(parts)
+
+    def seconds_left(self) -> float | None:
+        """Returns how long the remaining steps will take, without validations and saves, once a step has been timed."""
+        if not self._recent_step_seconds:
+            return None
+        return statistics.median(self._recent_step_seconds) * (self._settings.steps - self.step)
 
     def finish(self, epochs: float | None = None) -> None:
         """Records that the run has finished. `epochs` is the setting from which its steps were worked out, if any."""
@@ -180,7 +186,7 @@ class Progress:
         allowed = self._deadlines.allowed_seconds()
         if self._deadlines.silent_seconds() > allowed:
             activity = self._deadlines.activity
-            detail = f"{activity}, {self._rollouts} rollouts done" if self._rollouts else activity
+            detail = f"{activity}, {_fraction(*self.rollouts)} rollouts done" if self.rollouts else activity
             cause = f"The run made no progress for {allowed:.0f} s while {self.phase} ({detail})"
             raise self._stall(cause, f"`{activity}` in deadlines")
 
@@ -190,8 +196,8 @@ class Progress:
 
     def _write_running(self) -> None:
         details: StatusDetails = {"steps": self._settings.steps, "phase": self.phase}
-        if self._rollouts:
-            details["rollouts"] = self._rollouts
+        if self.rollouts:
+            details["rollouts"] = _fraction(*self.rollouts)
         if self._deadlines.activity != "download":  # A download is watched by its own code.
             seconds_left = self._deadlines.allowed_seconds() - self._deadlines.silent_seconds()
             details["deadline"] = round(time.time() + seconds_left)
@@ -204,6 +210,10 @@ class Progress:
             if not self._folder.claim_is_lost():
                 self._folder.write_status(state, self.step, **(details | self._incidents))
                 self._times.write()
+
+
+def _fraction(done: int, total: int) -> str:
+    return f"{done}/{total}"
 
 
 def _decimal(value: float | None, digits: int) -> str:

@@ -5,7 +5,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from mmgrpo.errors import Breakdown, InputError, Interrupted, RunError, error_from
@@ -18,6 +18,7 @@ from mmgrpo.run.folder import RunFolder
 from mmgrpo.run.phases import Phase
 from mmgrpo.settings.placement import Placement
 from mmgrpo.settings.plan import Plan
+from mmgrpo.supervisor.meters import RunMeters
 from mmgrpo.supervisor.nodes.leader import NODE_LOST, Workers
 from mmgrpo.supervisor.progress import Progress
 from mmgrpo.supervisor.stack import Stack
@@ -54,7 +55,8 @@ def supervise(
         stack = _start_stack(running, plan, model_path, samples_file, scratch, workers)
         try:
             workers.start_ray(stack.environ.get("RAY_AUTH_TOKEN", ""))
-            _Watch(stack.children, workers, channel, progress, say).until_finished(stop)
+            with closing(RunMeters(progress, plan.settings.steps, say)) as meters:
+                _Watch(stack.children, workers, channel, progress, say).until_finished(stop, meters)
         except RunError as error:
             if not isinstance(error, Interrupted):
                 progress.begin_stopping(error)
@@ -118,7 +120,7 @@ class _Watch:
         self._vitals = Vitals()
         self._looked_at = 0.0
 
-    def until_finished(self, stop: StopRequest) -> None:
+    def until_finished(self, stop: StopRequest, meters: RunMeters) -> None:
         while True:
             # This is read before the events, so that no last event of a trainer that has ended is missed.
             trainer_exit_code = self._trainer.exit_code()
@@ -133,6 +135,7 @@ class _Watch:
                 raise error
             self._handle_stop_request(stop)
             self._progress.require_movement()
+            meters.refresh()
             time.sleep(POLL_SECONDS)
 
     def _handle_stop_request(self, stop: StopRequest) -> None:
