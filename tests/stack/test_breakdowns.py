@@ -45,6 +45,12 @@ sys.exit(error.exit_code)
 """
 
 
+def loading(module):
+    """The variables that make each of verl's processes import the module."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, "VERL_USE_EXTERNAL_MODULES": module}
+
+
 def diagnosis(folder):
     return [found["id"] for found in json.loads(run(MMGRPO, "diagnose", folder.path, "--json", check=True).stdout)]
 
@@ -213,8 +219,7 @@ def test_the_cache_hang_of_the_legacy_vllm_is_ended_and_named(tmp_path, legacy_m
         "--save-every=1",
         mmgrpo=legacy_mmgrpo,
         MMGRPO_DEADLINES="update=30",
-        PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
-        VERL_USE_EXTERNAL_MODULES="tests.stack.cache_fault",
+        **loading("tests.stack.cache_fault"),
     )
     folder = observed.folder
     assert (observed.exit_code, "Restarting" in observed.output) == (2, False), observed.output
@@ -226,6 +231,16 @@ def test_the_cache_hang_of_the_legacy_vllm_is_ended_and_named(tmp_path, legacy_m
     assert_nothing_left(observed)
     since_last_step = folder.history.read()[-1]["time"] - folder.metrics.path.stat().st_mtime
     record("the cache hang of vLLM 0.20.2, with `update=30`", since_last_step, 0, "exits 2: `mm-cache-desync`")
+
+
+@pytest.mark.drill
+def test_a_worker_that_fails_in_the_weight_sync_stops_the_run_before_any_deadline(tmp_path):
+    variables = {"MMGRPO_MAX_RESTARTS": "0", "MMGRPO_DEADLINES": "start=150", **loading("tests.stack.sync_fault")}
+    observed = small_run(tmp_path / "run", "--steps=2", **variables)
+    assert observed.exit_code == 1, observed.output
+    assert re.search(r"vLLM's \w+ died", observed.output), observed.output
+    assert "These weights have the wrong shape." in (observed.folder.logs / "trainer.log").read_text()
+    assert_nothing_left(observed)
 
 
 def allocated_bytes(process):

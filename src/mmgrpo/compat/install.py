@@ -6,6 +6,7 @@ from mmgrpo.compat import (
     any_processor,
     deepstack,
     engine_process,
+    failed_sync,
     frozen_vision,
     group_pixels,
     group_prefill,
@@ -26,6 +27,7 @@ from mmgrpo.compat import (
 register_post_import_hook(any_processor.repair, "verl.utils")
 register_post_import_hook(deepstack.repair, "vllm.model_executor.models.qwen3_vl")
 register_post_import_hook(engine_process.repair, "vllm.v1.engine.core")
+register_post_import_hook(failed_sync.repair, "verl.workers.rollout.vllm_rollout.utils")
 register_post_import_hook(frozen_vision.repair, "verl.workers.engine.fsdp.transformer_impl")
 register_post_import_hook(group_pixels.repair_engine, "vllm.v1.engine.core")
 register_post_import_hook(group_pixels.repair_server, "vllm.v1.engine.async_llm")
