@@ -347,6 +347,8 @@ class ColumnChooser:
         fix = f"Name the column with --{setting.replace('_', '-')}, or {setting} in a recipe."
         if setting == "image_column":
             fix += " If a column holds only each image's id, set image_path, as in images/{image_id}.jpg."
+        if setting == "question_column":
+            fix += " To ask the same about every row, set --prompt-template, or let `mmgrpo init` write one."
         return InputError(f"In {self._file}, {cause}. Its columns are: {listed_columns(self._found)}.", fix)
 
 
