@@ -16,7 +16,7 @@ fi
 case ${1:-train} in
   train) shift $(($# > 0)) ;;
   --help | config | submit | status | stop | report | diagnose | data | score) exec mmgrpo "$@" ;;
-  init | trial | eval | export | serve | doctor | probe | acceptance | setup) exec mmgrpo "$@" ;;
+  init | trial | eval | export | serve | ask | doctor | probe | acceptance | setup) exec mmgrpo "$@" ;;
   jobs | logs | cancel | fetch) exec mmgrpo "$@" ;;
   -* | *.yaml | *.yml | *=*) ;;
   *) exec "$@" ;;

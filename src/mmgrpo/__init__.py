@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mmgrpo.api.data import check_data, score
     from mmgrpo.api.first_steps import init, trial
     from mmgrpo.api.hub import push
-    from mmgrpo.api.inference import ask, evaluate, export
+    from mmgrpo.api.inference import ask, evaluate, export, serve
     from mmgrpo.api.runs import Run, diagnose, open_run, write_report
     from mmgrpo.api.settings import load_settings
     from mmgrpo.api.training import setup, train
@@ -48,6 +48,7 @@ __all__ = [
     "open_run",
     "push",
     "score",
+    "serve",
     "setup",
     "train",
     "trial",
@@ -57,7 +58,7 @@ _NAMES_BY_MODULE = {
     "mmgrpo.api.data": ("check_data", "score"),
     "mmgrpo.api.first_steps": ("init", "trial"),
     "mmgrpo.api.hub": ("push",),
-    "mmgrpo.api.inference": ("ask", "evaluate", "export"),
+    "mmgrpo.api.inference": ("ask", "evaluate", "export", "serve"),
     "mmgrpo.api.runs": ("Run", "diagnose", "open_run", "write_report"),
     "mmgrpo.api.settings": ("load_settings",),
     "mmgrpo.api.training": ("setup", "train"),

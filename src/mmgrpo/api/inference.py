@@ -1,7 +1,8 @@
-"""Evaluating a model, asking one that is served, and exporting a checkpoint."""
+"""Evaluating, serving and asking a model, and exporting a checkpoint."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from mmgrpo.api.settings import PathLike, load_over_base
@@ -9,7 +10,8 @@ from mmgrpo.inference import evaluate as evaluation
 from mmgrpo.inference import export as exporting
 from mmgrpo.inference.evaluate import Evaluation
 from mmgrpo.inference.remote import local_weights
-from mmgrpo.inference.served_episode import Answer, ask_served_model
+from mmgrpo.inference.serve import serving
+from mmgrpo.inference.served_episode import Answer, ask_served_model, in_template
 from mmgrpo.inference.target import Target, find_target
 from mmgrpo.run.best import BEST, StepChoice
 from mmgrpo.settings.recipe import is_recipe
@@ -48,11 +50,34 @@ def evaluate(
     return evaluation.evaluate(found, split, None if predictions is None else Path(predictions), say)
 
 
+@contextmanager
+def serve(
+    target: PathLike, *, step: StepChoice = None, port: int = 8000, say: Say = print, **settings: object
+) -> Iterator[str]:
+    """Serves a model on 127.0.0.1 for the length of a `with` block, and yields the URL of its OpenAI-compatible API.
+
+    Args:
+        target: A run, one of its checkpoints, a model's folder or a Hub name.
+        step: The run's checkpoint of this step, or `"best"`, instead of the newest.
+        port: The port to listen on.
+        say: Takes each line of progress.
+        settings: Settings by name, which override the run's.
+
+    Raises:
+        InputError: The target or the settings can't work, or the port is taken.
+        RunError: vLLM did not start.
+    """
+    found = resolve_target(target, None, step, settings, say)
+    with serving(found, "127.0.0.1", port, "mmgrpo", (), say) as (url, _):
+        yield url
+
+
 def ask(
     run: PathLike,
-    question: str,
+    question: str = "",
     images: Sequence[PathLike] | PathLike = (),
     *,
+    use_template: bool = False,
     row: Mapping[str, object] | None = None,
     url: str = "http://127.0.0.1:8000/v1",
     say: Say = print,
@@ -62,8 +87,9 @@ def ask(
 
     Args:
         run: The run, whose environment, limits, image size and system prompt are used. From a URL, it is fetched.
-        question: The question as the model gets it. `prompt_template` is not applied.
+        question: The question about the images.
         images: The path of an image file, or several.
+        use_template: Whether to put the question into the run's `prompt_template`, as in training.
         row: The columns that your own environment reads, such as `answers`.
         url: Where the server listens. Its key, if it has one, is in `VLLM_API_KEY`.
         say: Takes each line of progress.
@@ -75,6 +101,8 @@ def ask(
     """
     files = [images] if isinstance(images, str | os.PathLike) else images
     plan = resolve_target(run, None, None, settings, say).plan
+    if use_template:
+        question = in_template(question, plan.settings)
     return ask_served_model(plan, question, [os.fspath(file) for file in files], row or {}, url, say)
 
 

@@ -8,6 +8,7 @@ import typer
 
 from mmgrpo.cli import data
 from mmgrpo.cli.acceptance import acceptance_command
+from mmgrpo.cli.ask import ask_command
 from mmgrpo.cli.config import config_command
 from mmgrpo.cli.diagnose import diagnose_command
 from mmgrpo.cli.doctor import doctor_command
@@ -28,6 +29,7 @@ from mmgrpo.cli.submit import submit_command
 from mmgrpo.cli.train import train_command
 from mmgrpo.cli.trial import trial_command
 from mmgrpo.errors import ExitCode, Interrupted, RunError
+from mmgrpo.meter import bars_on_a_terminal
 
 app = typer.Typer(
     help="Train a vision-language model with GRPO on Agent Lightning, verl and vLLM.",
@@ -52,7 +54,7 @@ COMMANDS_BY_HEADING: dict[str, dict[str, Callable[..., None]]] = {
         "fetch": fetch_command,
     },
     "After a run": {"report": report_command, "diagnose": diagnose_command},
-    "Using the model": {"eval": evaluate_command, "export": export_command, "serve": serve_command},
+    "Using the model": {"eval": evaluate_command, "export": export_command, "serve": serve_command, "ask": ask_command},
     "Checking a machine": {"doctor": doctor_command, "probe": probe_command, "acceptance": acceptance_command},
 }
 for heading, commands in COMMANDS_BY_HEADING.items():
@@ -65,7 +67,8 @@ app.add_typer(data.app, name="data", rich_help_panel="Before a run")
 def main() -> None:
     """Runs the command line, and turns an error into its cause, its fix and its exit code."""
     try:
-        app(prog_name="mmgrpo")
+        with bars_on_a_terminal():
+            app(prog_name="mmgrpo")
     except Interrupted as error:
         _exit_with(f"{error.cause} {error.fix}", error.exit_code)
     except RunError as error:

@@ -88,6 +88,11 @@ def fill_template(template: str, question: str, row: Row, columns: Columns, opti
     return filled if IMAGE_MARK in template else leading_marks + filled
 
 
+def fill_in_question(template: str, question: str) -> str:
+    """Returns the template with the question in its place, for a question that comes without a row."""
+    return PLACEHOLDER.sub(lambda found: question if column_path(found[1] or "") == "question" else found[0], template)
+
+
 def _column_named(path: str, columns: Columns) -> str | None:
     return next((column for column in (path, column_key(path)) if column in columns.names), None)
 

@@ -3,8 +3,8 @@
 import ipaddress
 import os
 import socket
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import httpx
 
@@ -13,7 +13,7 @@ from mmgrpo.files import cache_dir
 from mmgrpo.inference.merged_weights import merged_weights
 from mmgrpo.inference.target import Target, check_host
 from mmgrpo.inference.vllm_server import start_server, wait_until_ready
-from mmgrpo.processes.child import scratch_folder
+from mmgrpo.processes.child import Child, scratch_folder
 from mmgrpo.settings.model_name import model_folder
 from mmgrpo.settings.plan import make_plan
 from mmgrpo.settings.schema import Settings
@@ -26,30 +26,38 @@ NO_DOMAIN = "urls-are-off.invalid"
 
 def serve(target: Target, host: str, port: int, name: str, extra: Sequence[str], say: Callable[[str], None]) -> None:
     """Serves the target under `name`, and returns when asked to stop. `extra` holds more flags for vLLM."""
+    with suppress(Interrupted), stopping_at_once(), serving(target, host, port, name, extra, say) as (_, server):
+        server.wait()
+        raise server.death()
+
+
+@contextmanager
+def serving(
+    target: Target, host: str, port: int, name: str, extra: Sequence[str], say: Callable[[str], None]
+) -> Iterator[tuple[str, Child]]:
+    """Yields the API's URL and the server once that answers, and ends the server afterwards."""
     _refuse_reserved(extra)
     address = _free_address(host, port)
-    with suppress(Interrupted), stopping_at_once():
-        check_host(target, say)
-        plan = make_plan(target.plan.settings)
-        say(f"Cache: {plan.cache}")
-        if not address.is_loopback and not os.environ.get("VLLM_API_KEY"):
-            say(f"Warning: whoever can reach {host} can use the model. VLLM_API_KEY sets a key.")
-        arguments = [f"--host={address}", f"--port={port}", f"--served-model-name={name}"]
-        if not plan.settings.allow_image_urls:
-            arguments.append(f"--allowed-media-domains={NO_DOMAIN}")
-        log = cache_dir() / "logs" / f"serve-{port}.log"
-        url = httpx.URL(scheme="http", host="localhost" if address.is_unspecified else str(address), port=port)
-        with (
-            merged_weights(target, say, keep_processor=_knows_its_image_size(target)) as model,
-            scratch_folder() as scratch,
-            start_server(plan, model, [*arguments, *extra], log, scratch) as server,
-            httpx.Client(base_url=url, trust_env=False) as client,
-        ):
-            say(f"Starting vLLM on {target.name}. Its output goes to {log}")
-            wait_until_ready(client, server, plan.settings.phase_timeout_seconds)
-            say(f"Serving the model {name} at {url}/v1")
-            server.wait()
-            raise server.death()
+    check_host(target, say)
+    plan = make_plan(target.plan.settings)
+    say(f"Cache: {plan.cache}")
+    if not address.is_loopback and not os.environ.get("VLLM_API_KEY"):
+        say(f"Warning: whoever can reach {host} can use the model. VLLM_API_KEY sets a key.")
+    arguments = [f"--host={address}", f"--port={port}", f"--served-model-name={name}"]
+    if not plan.settings.allow_image_urls:
+        arguments.append(f"--allowed-media-domains={NO_DOMAIN}")
+    log = cache_dir() / "logs" / f"serve-{port}.log"
+    url = httpx.URL(scheme="http", host="localhost" if address.is_unspecified else str(address), port=port)
+    with (
+        merged_weights(target, say, keep_processor=_knows_its_image_size(target)) as model,
+        scratch_folder() as scratch,
+        start_server(plan, model, [*arguments, *extra], log, scratch) as server,
+        httpx.Client(base_url=url, trust_env=False) as client,
+    ):
+        say(f"Starting vLLM on {target.name}. Its output goes to {log}")
+        wait_until_ready(client, server, plan.settings.phase_timeout_seconds)
+        say(f"Serving the model {name} at {url}/v1")
+        yield f"{url}/v1", server
 
 
 def _knows_its_image_size(target: Target) -> bool:

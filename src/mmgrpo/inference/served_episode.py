@@ -7,6 +7,7 @@ from pathlib import Path
 from mmgrpo.data.images import prepare_image, store_image
 from mmgrpo.data.originals import open_image
 from mmgrpo.data.sample import IMAGE_MARK, Sample, Turn
+from mmgrpo.data.templates import fill_in_question, placeholders_in
 from mmgrpo.episodes.conversation import Conversation, Message, ShownImage
 from mmgrpo.episodes.player import Limit
 from mmgrpo.errors import InputError
@@ -18,7 +19,10 @@ from mmgrpo.installer.reward_packages import provide_requirements
 from mmgrpo.processes.child import scratch_folder
 from mmgrpo.rewards.blocking import run_blocking
 from mmgrpo.settings.plan import Plan, make_plan
+from mmgrpo.settings.schema import Settings
 from mmgrpo.wording import Say
+
+WITHOUT_TEMPLATE = "To write the whole prompt yourself, give --no-template, or `use_template=False` in Python."
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,23 @@ class Answer:
     """All that it saw and said. Each has a `role`, a `text` and `images`, whose `png()` gives the pixels."""
     limit: Limit | None
     """The limit that ended the episode, if one did. `text` is then no final answer."""
+
+
+def in_template(question: str, settings: Settings) -> str:
+    """Returns the text that the model got for such a question in training, without the marks of its images."""
+    if not isinstance(settings.data, str):
+        raise InputError("Each source of this run's mixture may have its own prompt_template.", WITHOUT_TEMPLATE)
+    template = settings.prompt_template or "{question}"
+    # x^{2} and a_{i} are mathematics.
+    names = {name for name in placeholders_in(template) if len(name) > 1 and not name.isdigit()}
+    columns = sorted(names - {"question"})
+    if columns:
+        raise InputError(f"The run's prompt_template needs the column {columns[0]}.", WITHOUT_TEMPLATE)
+    if question and not names:
+        raise InputError("The run asks about every image in the same words.", f"Give no question. {WITHOUT_TEMPLATE}")
+    if names and not question:
+        raise InputError("The run's prompt needs a question.", "Give one with --question, or `question=` in Python.")
+    return fill_in_question(template, question).replace(IMAGE_MARK, "").strip()
 
 
 def ask_served_model(
