@@ -5,8 +5,8 @@ import sys
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
 
+from tests.stack.notebooks import execute
 from tests.stack.runs import RUN_SECONDS
 from tests.support import ROOT, run
 
@@ -29,16 +29,11 @@ ThreadPoolExecutor(1).submit(exec, sys.argv[1], {}).result()
 
 
 @pytest.mark.drill
-def test_it_runs_in_a_jupyter_kernel(tmp_path, monkeypatch):
-    # The kernel then talks through sockets in this folder, and opens no port.
-    monkeypatch.chdir(tmp_path)
+def test_it_runs_in_a_jupyter_kernel(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in (SCRIPT, CHECKS)])
-    client = NotebookClient(notebook, timeout=RUN_SECONDS, kernel_name="python3")
-    client.km = client.create_kernel_manager()
-    client.km.transport = "ipc"
-    client.execute(cleanup_kc=True)
-    assert "step 2/2" in "".join(output.get("text", "") for output in notebook.cells[0].outputs)
-    assert notebook.cells[1].outputs[0].text == "All checks passed.\n"
+    of_script, of_checks = execute(notebook, tmp_path, RUN_SECONDS)
+    assert "step 2/2" in of_script
+    assert of_checks == "All checks passed.\n"
 
 
 @pytest.mark.drill
