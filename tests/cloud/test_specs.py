@@ -352,6 +352,14 @@ def test_batch_submits_nothing_without_durable_storage():
         submission("aws-batch", queue="gpus").hand_over(print)
 
 
+@pytest.mark.parametrize(("secrets", "is_warned"), [((), False), (("MINE",), True), (("MINE", "HF_TOKEN"), False)])
+def test_batch_warns_whenever_the_hub_token_stays_behind(secrets, is_warned, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_only_on_this_machine")
+    prepared = submission("aws-batch", queue="gpus", storage="fs-0123456789abcdef0", secret=secrets, **AWS_SECRETS)
+    assert any("Hugging Face token" in warning for warning in prepared.check_platform()) == is_warned
+    assert ("HF_TOKEN" in prepared.spec) != is_warned
+
+
 def test_sky_gets_the_task_and_the_secrets_names(tmp_path):
     (tmp_path / "sky").write_text('#!/bin/sh\necho "sky $*"; for last; do :; done; /bin/cp "$last" task.yaml\n')
     (tmp_path / "sky").chmod(0o755)

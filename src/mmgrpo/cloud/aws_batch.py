@@ -52,8 +52,11 @@ def check(job: CloudJob) -> list[str]:
         raise InputError("Without --storage, the run folder would be lost with the job's machine.", STORAGE_FIX)
     if not job.request.queue:
         raise InputError("aws-batch needs --queue.", "`aws batch describe-job-queues` lists yours.")
-    if HUB_TOKEN in secrets_from_here(job) and not job.request.secret_store:
-        return ["The job won't have your Hugging Face token. Put it in Secrets Manager, and give --secret-store."]
+    if HUB_TOKEN in secrets_from_here(job) and HUB_TOKEN not in _secret_names(job):
+        return [
+            "The job won't have your Hugging Face token. Put it in Secrets Manager, and give --secret-store and "
+            f"--secret {HUB_TOKEN}."
+        ]
     return []
 
 
@@ -202,8 +205,14 @@ def _secrets(job: CloudJob) -> dict[str, object]:
             "Batch reads secrets from Secrets Manager, and needs a role to do so.",
             "Give --secret-store the ARN of a secret with each name as a key, and --execution-role a role to read it.",
         )
-    names = job.secrets or ("HF_TOKEN",)
-    return {"secrets": [{"name": name, "valueFrom": f"{store}:{name}::"} for name in names]}
+    return {"secrets": [{"name": name, "valueFrom": f"{store}:{name}::"} for name in _secret_names(job)]}
+
+
+def _secret_names(job: CloudJob) -> tuple[str, ...]:
+    """Returns the keys that the job reads from its store. Batch fails a job if one is missing, so none is optional."""
+    if not job.request.secret_store:
+        return ()
+    return job.secrets or (HUB_TOKEN,)
 
 
 PLATFORM = Platform(
