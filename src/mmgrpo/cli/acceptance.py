@@ -12,7 +12,9 @@ from mmgrpo.errors import ExitCode
 
 @with_setting_flags("device", "model")
 def acceptance_command(
-    into: Annotated[Path, typer.Option(metavar="D", help="Where its folder goes.")] = Path("runs"),
+    into: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to create the folder with the results.")] = Path(
+        "runs"
+    ),
     **flags: object,
 ) -> None:
     """Check a machine end to end, and write result.md.

@@ -21,7 +21,10 @@ def config_command(
     context: typer.Context,
     arguments: options.Arguments = None,
     vllm_version: Annotated[
-        str | None, typer.Option(metavar="V", help="Decide for this vLLM instead of the installed one.")
+        str | None,
+        typer.Option(
+            metavar="VERSION", help="Choose the cache settings for this vLLM version, not for the installed one."
+        ),
     ] = None,
     as_json: options.Json = False,
     write: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the settings as a recipe.")] = None,

@@ -24,14 +24,16 @@ app = typer.Typer(help="Check a dataset before you train on it.", no_args_is_hel
 )
 def check_command(
     context: typer.Context,
-    path: Annotated[str | None, typer.Argument(help="A file, a folder, a Hub dataset, or a recipe.")] = None,
+    path: Annotated[
+        str | None, typer.Argument(metavar="DATA", help="A file, a folder, a Hub dataset, or a recipe.")
+    ] = None,
     recipe: options.Recipe = None,
     jsonl: Annotated[
-        bool, typer.Option("--jsonl", help="Print each row as JSON, and all else to standard error.")
+        bool, typer.Option("--jsonl", help="Print each row as JSON, and send all other output to standard error.")
     ] = False,
     **flags: object,
 ) -> None:
-    """Read a dataset as a run would, and tell what is in it. Exits 2 if it has bad rows.
+    """Read a dataset as a run would, and summarize it. Exits 2 if it has bad rows.
 
     With --model, the prompts' tokens are counted too, and any environment is tried.
     """

@@ -15,7 +15,7 @@ from mmgrpo.settings.schema import Settings
 def doctor_command(
     context: typer.Context, arguments: options.Arguments = None, as_json: options.Json = False, **flags: object
 ) -> None:
-    """Check this host and the installed stack. Exits 2 if a run with these settings would be refused."""
+    """Check this host and the installed stack. Exits 2 if a run with these settings would be rejected."""
     from mmgrpo.doctor.examine import errors_in, examine
     from mmgrpo.settings.plan import make_plan
 

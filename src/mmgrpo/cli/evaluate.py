@@ -29,15 +29,20 @@ def evaluate_command(
     recipe: options.Recipe = None,
     step: options.Step = None,
     split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A whole split, or all. Default: the held-out rows.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Score this entire split, or all rows with `all`. Default: the held-out rows."
+        ),
     ] = None,
-    predictions: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the replies go.")] = None,
+    predictions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the replies to this new file. Default: a file in evals/.")
+    ] = None,
     as_json: options.Json = False,
     **flags: object,
 ) -> None:
     """Score a model's greedy replies, with a 95% interval.
 
-    A run's settings take the place of the defaults below. With a run and --model, that model answers the run's rows.
+    A run's settings replace the defaults. With a run and --model, that model answers the run's rows.
     """
     from mmgrpo.api.inference import evaluate
 

@@ -10,11 +10,16 @@ from mmgrpo.errors import InputError
 
 
 def export_command(
-    run: Annotated[str, typer.Argument(help="A run's folder or URL, or one of its checkpoints.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or URL, or one of its checkpoints.")],
     step: options.Step = None,
-    output: Annotated[Path | None, typer.Option(metavar="D", help="Default: model-step-N in the run folder.")] = None,
-    push: Annotated[str | None, typer.Option(metavar="REPO", help="Upload it to the Hugging Face Hub.")] = None,
-    public: Annotated[bool, typer.Option("--public", help="With --push: let everyone read it.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="The folder to write. Default: model-step-N in the run folder."),
+    ] = None,
+    push: Annotated[
+        str | None, typer.Option(metavar="REPO", help="Upload the model to this repository on the Hugging Face Hub.")
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="With --push, make the repository public.")] = False,
 ) -> None:
     """Write a checkpoint as a Hugging Face folder, or upload it to the Hub."""
     say = options.printer(to_stderr=True)

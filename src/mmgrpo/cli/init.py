@@ -14,15 +14,16 @@ from mmgrpo.settings.schema import Settings
 def init_command(
     context: typer.Context,
     sources: Annotated[
-        list[str], typer.Argument(metavar="DATA", help="A file, a folder, a URL or a Hub dataset. Several are mixed.")
+        list[str],
+        typer.Argument(metavar="DATA", help="A file, a folder, a URL or a Hub dataset. Several make a mixture."),
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where the recipe goes.")] = Path("recipe.yaml"),
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it is there already.")] = False,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The recipe file to write.")] = Path("recipe.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the file if it exists.")] = False,
     **flags: object,
 ) -> None:
     """Read your data, and write a recipe with a reward, a prompt and limits that fit it.
 
-    A setting that you give goes into the recipe, in place of what would be chosen.
+    A setting that you give goes into the recipe, and replaces the automatic choice.
     """
     from mmgrpo.api.first_steps import init
 

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from mmgrpo.cloud.manage import JobSummary
 
 NEWEST_JOBS = 20
-Job = Annotated[str, typer.Argument(help="The job's name, or its id on the platform.")]
+Job = Annotated[str, typer.Argument(metavar="JOB", help="The job's name, or its id on the platform.")]
 
 
 def jobs_command(
-    show_all: Annotated[bool, typer.Option("--all", help=f"List more than the newest {NEWEST_JOBS}.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", help=f"List all jobs, not only the newest {NEWEST_JOBS}.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """List the jobs that were submitted from this machine, and how they stand."""
+    """List the jobs that were submitted from this machine, with their states."""
     from mmgrpo.cloud.manage import summarize
     from mmgrpo.cloud.record import all_records
 
@@ -39,9 +39,9 @@ def jobs_command(
 
 def logs_command(
     job: Job,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing until the job ends.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")] = False,
 ) -> None:
-    """Print what a job has printed."""
+    """Print a job's output."""
     from mmgrpo.cloud.manage import show_logs
     from mmgrpo.cloud.record import require_record
 
@@ -57,8 +57,8 @@ def cancel_command(job: Job) -> None:
 
 
 def fetch_command(
-    run: Annotated[str, typer.Argument(help="A job's name, or a run's URL or folder.")],
-    out: Annotated[Path, typer.Argument(help="A new or empty folder, or an earlier copy of this run.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A job's name, or a run's URL or folder.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder, or an earlier copy of this run.")],
     everything: Annotated[bool, typer.Option("--all", help="Copy the checkpoints too.")] = False,
 ) -> None:
     """Copy a run's model, report, metrics and logs to this machine, without its checkpoints."""

@@ -31,15 +31,15 @@ Step = Annotated[
     str | None,
     typer.Option(
         metavar="N|best",
-        help="The run's checkpoint of this step, or the one with the highest validation score. Default: the newest.",
+        help="Use the checkpoint of this step, or the one with the best held-out score. Default: the newest.",
         show_default=False,
     ),
 ]
 Target = Annotated[
     str | None,
-    typer.Argument(help="A run or its URL, a model's folder or a Hub model. Default: the run in run_dir."),
+    typer.Argument(metavar="TARGET", help="A run's folder or URL, a model's folder or a Hub model. Default: run_dir."),
 ]
-RunArgument = Annotated[str | None, typer.Argument(help="A run's folder or URL. Default: run_dir.")]
+RunArgument = Annotated[str | None, typer.Argument(metavar="RUN", help="A run's folder or URL. Default: run_dir.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

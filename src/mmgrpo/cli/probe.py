@@ -16,9 +16,14 @@ from mmgrpo.settings.schema import CacheSettings
 def probe_command(
     context: typer.Context,
     arguments: options.Arguments = None,
-    unsafe: Annotated[bool, typer.Option("--unsafe", help="Try settings that a run would be refused.")] = False,
-    only: Annotated[list[str] | None, typer.Option(metavar="CHECK", help="Run this check's scenario alone.")] = None,
-    deadline: Annotated[float, typer.Option(min=1, max=3600, help="Seconds without an answer that make a hang.")] = 30,
+    unsafe: Annotated[bool, typer.Option("--unsafe", help="Allow settings that train would reject.")] = False,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="CHECK", help="Run only this check. Repeat it for more.")
+    ] = None,
+    deadline: Annotated[
+        float,
+        typer.Option(metavar="SECONDS", min=1, max=3600, help="How long to wait for a reply before reporting a hang."),
+    ] = 30,
     as_json: options.Json = False,
     **flags: object,
 ) -> None:

@@ -11,9 +11,15 @@ from mmgrpo.cli import options
 def report_command(
     context: typer.Context,
     runs: Annotated[
-        list[str] | None, typer.Argument(help="Run folders or URLs; several are compared. Default: run_dir.")
+        list[str] | None,
+        typer.Argument(metavar="RUN", help="Run folders or URLs. Several runs are compared. Default: run_dir."),
     ] = None,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: report.html in or beside them.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The file to write. Default: report.html in the run folder, or beside several."
+        ),
+    ] = None,
 ) -> None:
     """Write report.html, which shows whether the model learned, on which images, and where the time went."""
     from mmgrpo.api.runs import write_report

@@ -26,12 +26,14 @@ def score_command(
     context: typer.Context,
     reply: Annotated[str, typer.Option(metavar="TEXT", help="The model's reply.")],
     answer: Annotated[
-        list[str] | None, typer.Option(metavar="A", help="An accepted answer. Repeat it for more.")
+        list[str] | None, typer.Option(metavar="TEXT", help="An accepted answer. Repeat it for more.")
     ] = None,
-    row: Annotated[str, typer.Option(metavar="JSON", help="Other columns, such as the question.")] = "{}",
+    row: Annotated[str, typer.Option(metavar="JSON", help="The row's other columns, such as the question.")] = "{}",
     image: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="An image of the row.")] = None,
     recipe: options.Recipe = None,
-    source: Annotated[str | None, typer.Option(metavar="NAME", help="The source of a mixture to score by.")] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In a mixture, use the reward of this source.")
+    ] = None,
     as_json: options.Json = False,
     **flags: object,
 ) -> None:

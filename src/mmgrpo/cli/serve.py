@@ -28,15 +28,15 @@ def serve_command(
     target: options.Target = None,
     recipe: options.Recipe = None,
     step: options.Step = None,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8000,
-    name: Annotated[str, typer.Option(help="The model's name in requests.")] = "mmgrpo",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=1, max=65535, help="The port to listen on.")] = 8000,
+    name: Annotated[str, typer.Option(metavar="TEXT", help="The model's name in requests.")] = "mmgrpo",
     vllm: Annotated[str, typer.Option(metavar="FLAGS", help="More flags for vLLM, in one quoted string.")] = "",
     **flags: object,
 ) -> None:
     """Serve a model through vLLM's OpenAI-compatible API, until stopped.
 
-    A run's settings take the place of the defaults below. With a run and --model, that model gets the run's limits.
+    A run's settings replace the defaults. With a run and --model, that model gets the run's limits.
     """
     from mmgrpo.inference.serve import serve
 

@@ -14,7 +14,7 @@ def status_command(
     context: typer.Context,
     run: options.RunArgument = None,
     as_json: options.Json = False,
-    health: Annotated[bool, typer.Option("--health", help="Exit 1 unless it is under way or finished.")] = False,
+    health: Annotated[bool, typer.Option("--health", help="Exit 1 unless the run is running or finished.")] = False,
 ) -> None:
     """Show how far a run has come, or why it ended."""
     from mmgrpo.run.remote import readable_folder

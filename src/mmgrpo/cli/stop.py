@@ -10,7 +10,7 @@ from mmgrpo.cli import options
 def stop_command(
     context: typer.Context,
     run: options.RunArgument = None,
-    wait: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for it.")] = 180,
+    wait: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for the run to stop.")] = 180,
 ) -> None:
     """Ask a run to save and stop, from any machine that can reach its folder or its bucket."""
     from mmgrpo.run.stop import stop_run_at

@@ -26,31 +26,50 @@ def _job(metavar: str, help_text: str, min: int | None = None, max: int | None =
 @with_setting_flags(Settings)
 def submit_command(
     context: typer.Context,
-    platform: Annotated[str, typer.Argument(help="skypilot, kubernetes, rayjob, slurm, aws-batch or hf-jobs.")],
-    image: Annotated[str | None, _job("REF", "The image, where the job can pull it. Default: MMGRPO_IMAGE.")] = None,
+    platform: Annotated[
+        str, typer.Argument(metavar="PLATFORM", help="skypilot, kubernetes, rayjob, slurm, aws-batch or hf-jobs.")
+    ],
+    image: Annotated[
+        str | None, _job("NAME", "The container image, in a registry that the job can reach. Default: MMGRPO_IMAGE.")
+    ] = None,
     arguments: options.Arguments = None,
-    name: Annotated[str | None, _job("NAME", "Of the job and its run folder. Default: a new one.")] = None,
-    storage: Annotated[str | None, _job("S", "A bucket's URL, volume claim, shared folder or EFS id.")] = None,
-    gpu_type: Annotated[str | None, _job("TYPE", "As the platform names it.")] = None,
-    cpus: Annotated[int | None, _job("N", "On each node. Default: 4, and 4 a GPU.", min=1)] = None,
-    memory_gb: Annotated[int | None, _job("N", "On each node. Default: by the model's size.", min=1)] = None,
+    name: Annotated[
+        str | None, _job("NAME", "The name of the job and its run folder. Reuse a name to resume. Default: a new name.")
+    ] = None,
+    storage: Annotated[
+        str | None,
+        _job("PLACE", "Where the run is kept: a bucket's URL, a volume claim, a shared folder or an EFS id."),
+    ] = None,
+    gpu_type: Annotated[str | None, _job("TYPE", "The GPU type, as the platform names it.")] = None,
+    cpus: Annotated[int | None, _job("N", "CPUs on each node. Default: 4, plus 4 for each GPU.", min=1)] = None,
+    memory_gb: Annotated[
+        int | None, _job("N", "RAM on each node. Default: an estimate from the model's size.", min=1)
+    ] = None,
     spot: Annotated[bool, typer.Option("--spot", help="Use spot machines.", rich_help_panel="The job")] = False,
-    retries: Annotated[int | None, _job("N", "After a failure other than bad input.", min=0, max=100)] = None,
-    secret: Annotated[list[str] | None, _job("NAME", "A variable that the job gets by reference. Repeatable.")] = None,
-    secret_store: Annotated[str | None, _job("S", "The Kubernetes Secret, or the Secrets Manager ARN.")] = None,
-    queue: Annotated[str | None, _job("Q", "Slurm's partition, or Batch's job queue.")] = None,
-    namespace: Annotated[str | None, _job("NS", "Kubernetes' namespace, or the Hub's organization.")] = None,
+    retries: Annotated[
+        int | None, _job("N", "How often to retry after a failure other than bad input.", min=0, max=100)
+    ] = None,
+    secret: Annotated[
+        list[str] | None, _job("NAME", "A variable that the job receives as a secret. Repeat it for more.")
+    ] = None,
+    secret_store: Annotated[str | None, _job("NAME", "The Kubernetes Secret, or the Secrets Manager ARN.")] = None,
+    queue: Annotated[str | None, _job("NAME", "Slurm's partition, or Batch's job queue.")] = None,
+    namespace: Annotated[str | None, _job("NAME", "Kubernetes' namespace, or the Hub's organization.")] = None,
     infra: Annotated[str | None, _job("CLOUD", "SkyPilot's cloud, as in aws or gcp/us-central1.")] = None,
     execution_role: Annotated[str | None, _job("ARN", "The role with which Batch reads secrets.")] = None,
     job_role: Annotated[str | None, _job("ARN", "The role with which a Batch job reaches its bucket.")] = None,
     runtime: Annotated[str | None, _job("pyxis|apptainer", "How Slurm runs the image.")] = None,
-    time_limit: Annotated[int | None, _job("MINUTES", "Save and stop by then. In Slurm, of each turn.", min=1)] = None,
+    time_limit: Annotated[
+        int | None, _job("MINUTES", "Save and stop by this time. Slurm then requeues the job.", min=1)
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the spec, and submit nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Submit without asking.")] = False,
-    skip_checks: Annotated[bool, typer.Option("--skip-checks", help="Don't try the data and the reward.")] = False,
+    skip_checks: Annotated[
+        bool, typer.Option("--skip-checks", help="Don't check the adapter, data, reward, Hub access and bucket first.")
+    ] = False,
     **flags: object,
 ) -> None:
-    """Send a run to a cluster or a cloud. At a terminal, it asks first."""
+    """Send a run to a cluster or a cloud. On a terminal, it asks for confirmation first."""
     from mmgrpo.cloud.input_checks import check_inputs
     from mmgrpo.cloud.job import Request
     from mmgrpo.cloud.naming import unique_name

@@ -16,7 +16,9 @@ from mmgrpo.settings.schema import Settings
 def trial_command(
     context: typer.Context,
     arguments: options.Arguments = None,
-    rows: Annotated[int | None, typer.Option(metavar="N", help="How many rows to ask about. Default: 48.")] = None,
+    rows: Annotated[
+        int | None, typer.Option(metavar="N", help="How many rows to sample replies for. Default: 48.")
+    ] = None,
     as_json: options.Json = False,
     **flags: object,
 ) -> None:

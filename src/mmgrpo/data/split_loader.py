@@ -60,7 +60,7 @@ class SplitLoader:
         elif not val_name:
             train, val = self._hold_out(train)
         elif val_name != "val":
-            self.notes.append(f"The split {val_name} is used for validation.")
+            self.notes.append(f"The split {val_name!r} is held out for validation.")
         if given:
             self.notes.append(f"Splits that a run leaves alone: {', '.join(name[:60] for name in given)}.")
         return {

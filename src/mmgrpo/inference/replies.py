@@ -96,6 +96,8 @@ class Server:
             try:
                 response = await client.post("chat/completions", json=body)
                 choices = response.raise_for_status().json()["choices"]
+            except httpx.ConnectError as error:
+                raise RunError("The connection to vLLM failed.", self._fix) from error
             except httpx.HTTPError as error:
                 why = error.response.text[:300] if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
                 raise RunError(f"vLLM gave no reply to row {sample.id}: {why}", self._fix) from error

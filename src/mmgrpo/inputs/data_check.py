@@ -42,7 +42,7 @@ def check_data(plan: Plan, measure_prompts: bool, say: Callable[[str], None]) ->
     if measure_prompts and plan.settings.environment_file:
         say("Prompts: written by the environment, which was tried on a few rows")
     elif measure_prompts:
-        say(f"Prompts: held to {plan.settings.max_prompt_tokens} tokens")
+        say(f"Prompts: checked against the limit of {plan.settings.max_prompt_tokens} tokens")
     else:
         say("Prompts: not measured; name a --model for that")
     if dataset.samples:
@@ -65,7 +65,7 @@ def _baseline(samples: list[Sample], settings: Settings) -> str:
         return "Baseline: none"
     rows = "the held-out rows" if any(sample.split == "val" for sample in samples) else "all rows"
     return (
-        f"Baseline: always giving the commonest answer, {baseline.answer[:60]!r}, scores {baseline.score:.3f} "
+        f"Baseline: always giving the most common answer, {baseline.answer[:60]!r}, scores {baseline.score:.3f} "
         f"on {rows} by {settings.reward}"
     )
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from mmgrpo.data.readers.hub_requests import say_to_stderr
 

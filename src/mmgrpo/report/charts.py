@@ -71,7 +71,7 @@ def _healthy_gap(run: RunRecord) -> float:
 CURVES = (
     Curve("Reward", "The mean over each step's sampled replies.", _metric("reward")),
     Curve(
-        "Validation", "Held-out rows. Dashed: the commonest answer.", _metric("val_score"), _baseline, smoothed=False
+        "Validation", "Held-out rows. Dashed: the most common answer.", _metric("val_score"), _baseline, smoothed=False
     ),
     Curve("Reply length", "Tokens per reply, in training.", _metric("response_length/mean")),
     Curve("Turns", "Replies per episode, in training.", _metric("turns")),

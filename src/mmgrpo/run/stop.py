@@ -53,6 +53,7 @@ def _wait_for_end(is_alive: Callable[[], bool], location: str, seconds: float) -
         if time.monotonic() > deadline:
             raise RunError(
                 f"The run in {location} has not stopped in {seconds:g} s.",
-                "The request stands. A run that is preparing its data or fetching its model stops after that.",
+                "The request stands. Saving a large model can take longer, and so can preparing the data or fetching "
+                "the model. `mmgrpo status` shows what the run is doing, and --wait makes this command wait longer.",
             )
         time.sleep(POLL_SECONDS)

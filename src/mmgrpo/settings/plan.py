@@ -230,7 +230,7 @@ def _gpu_bytes(settings: Settings, gpus: int) -> int | None:
 
 
 def _smallest_even_batch(settings: Settings, gpus: int) -> int:
-    """Returns the fewest questions whose replies can be shared evenly among the GPUs."""
+    """Returns the fewest rows whose replies can be shared evenly among the GPUs."""
     return gpus // math.gcd(gpus, settings.group_size)
 
 
@@ -266,7 +266,7 @@ def _refuse_uneven_batch(settings: Settings, gpus: int) -> None:
     if mini_batch_size % unit:
         setting = "mini_batch_size" if settings.mini_batch_size else "batch_size"
         raise InputError(
-            f"{mini_batch_size} questions x {settings.group_size} replies don't share evenly among {gpus} GPUs.",
+            f"{mini_batch_size} rows x {settings.group_size} replies don't share evenly among {gpus} GPUs.",
             f"Make {setting} a multiple of {unit}.",
         )
 

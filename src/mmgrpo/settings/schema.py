@@ -226,7 +226,7 @@ class DataSettings(SettingGroup):
     val_split: str | None = None
     """The split to validate on. Default: `validation`, then `test`. Without either, training rows are held out."""
     train_size: int | None = Field(default=1000, ge=1, le=1_000_000)
-    """The maximum number of training rows. Your own data has no limit unless you set one."""
+    """The maximum number of training rows."""
     val_size: int | None = Field(default=250, ge=1, le=100_000)
     """The maximum number of held-out rows. Your own data uses its split or a tenth of its rows, up to 1,000."""
     seed: int = Field(default=1, ge=0, lt=2**32)
@@ -541,11 +541,19 @@ def plain_description(setting: str) -> str:
     """Returns a setting's meaning and its defaults, without Markdown."""
     meaning = (Settings.model_fields[setting].description or "").replace("`", "")
     default, cpu_default = shown_defaults(setting)
-    if default and cpu_default:
-        return f"{meaning} Default: {default}; on the CPU, {cpu_default}."
-    if default:
-        return f"{meaning} Default: {default}."
-    return meaning
+    if not default:
+        return meaning
+    for_built_in_tasks = _on_both_devices(default, cpu_default)
+    if setting not in OWN_DATA_DEFAULTS["cuda"]:
+        return f"{meaning} Default: {for_built_in_tasks}."
+    for_own_data = _on_both_devices(*(str(OWN_DATA_DEFAULTS[device][setting] or "unset") for device in ("cuda", "cpu")))
+    return f"{meaning} Default for your own data: {for_own_data}. For the built-in tasks: {for_built_in_tasks}."
+
+
+def _on_both_devices(default: str, cpu_default: str) -> str:
+    if cpu_default in ("", default):
+        return default
+    return f"{default}; on the CPU, {cpu_default}"
 
 
 def variable_name(setting: str) -> str:

@@ -70,7 +70,7 @@ def choose_for_run(sources: Sequence[FittedSource], settings: Settings, given: C
         reply_tokens = max(reply_tokens, REASONING_TOKENS[settings.device])
         choices["max_reply_tokens"] = Choice(reply_tokens, "Room to reason. `mmgrpo trial` tells if it is enough.")
     else:
-        choices["max_reply_tokens"] = Choice(reply_tokens, "Room for the longest answer, but not to reason.")
+        choices["max_reply_tokens"] = Choice(reply_tokens, "Room for the longest answer, but not for reasoning.")
     choices |= _training(samples, len(sources), settings, given)
     if settings.epochs:
         del choices["steps"]

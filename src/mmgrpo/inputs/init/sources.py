@@ -93,7 +93,7 @@ def _template(samples: list[Sample], kind: AnswerKind, needs_thinking: bool, say
     without_question = [sample.id for sample in samples if not sample.question.strip()]
     if len(without_question) == len(samples):
         question = kind.question
-        say("Warning: no column looks like the question, so the recipe asks one of its own. Reword it to fit.")
+        say("Warning: no column looks like the question, so the recipe has a generic one. Reword it to fit your task.")
     elif without_question:
         say(f"Warning: the question is empty in {counted(len(without_question), 'row')}, as in {without_question[0]}.")
     instruction = kind.instruction

@@ -32,7 +32,7 @@ HEADING = "# Written by `mmgrpo init`. `mmgrpo train --help` lists all the setti
 MIXTURE_COMMENT = "Each source has the reward and the prompt that fit its answers. Its rows are drawn by its weight."
 MODEL_COMMENTS = {
     "cpu": "A small model that a CPU can train. For GPUs, run `mmgrpo init` again with --device cuda.",
-    "cuda": "A Hub name or a folder. The limits below hold for the other models too.",
+    "cuda": "A Hub name or a folder. For a model of another family, run `mmgrpo init` again with --model.",
 }
 
 
@@ -77,7 +77,8 @@ def write_recipe(given: Mapping[str, object], out: Path, force: bool, say: Say) 
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.", "Name another file with --out.") from error
     say(f"Wrote {out} for {model}. Reward: {describe_reward(load_settings(out, environ={}))}")
-    say(f"Next: `mmgrpo trial {shlex.quote(str(out))}` tells whether it will learn, and `mmgrpo train` takes it too.")
+    recipe = shlex.quote(str(out))
+    say(f"Next: `mmgrpo trial {recipe}` tells whether the model can learn, and `mmgrpo train {recipe}` trains it.")
 
 
 def _require_usable_path(out: Path, force: bool) -> None:
