@@ -20,9 +20,12 @@ def on_config(config: MkDocsConfig) -> None:
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    """Adds the files from outside docs/."""
-    for path in (ROOT / "README.md", ROOT / "LICENSE", *ROOT.glob("examples/**/*")):
-        if path.is_file() and "__pycache__" not in path.parts:
+    """Adds the pages from outside docs/, and each file outside docs/ that a page links to."""
+    paths = {ROOT / "README.md", *ROOT.glob("examples/*/README.md")}
+    for page in [*paths, *ROOT.glob("docs/**/*.md")]:
+        paths.update((page.parent / target).resolve() for target in LINK_TARGET.findall(page.read_text()))
+    for path in sorted(paths):
+        if path.is_file() and not path.is_relative_to(ROOT / "docs"):
             files.append(File.generated(config, _site_path(path), abs_src_path=str(path)))
 
 

@@ -12,6 +12,7 @@ from typer._click import Command, Context, Parameter
 from typer.core import TyperGroup
 
 import mmgrpo
+from mmgrpo.cli.help_page import help_row
 from mmgrpo.cli.main import app
 from mmgrpo.settings.schema import Settings
 
@@ -62,7 +63,7 @@ def _command_section(name: str, command: Command) -> list[str]:
 
 def _parameter_rows(parameters: list[Parameter], context: Context) -> Iterator[str]:
     for parameter in parameters:
-        record = parameter.get_help_record(context)
+        record = help_row(parameter, context)
         if record:
             flag, meaning = (" ".join(text.split()) for text in record)
             yield f"| `{flag.replace('|', ' or ')}` | {_escaped(meaning)} |"
