@@ -115,7 +115,7 @@ def test_rows_that_would_be_bad_only_in_the_job_are_refused(platform, tmp_path):
 @pytest.mark.parametrize(
     ("source", "code", "said"),
     [
-        (REWARD, 0, "reward.py is uploaded: 1 file"),
+        (REWARD, 0, "reward.py is uploaded: 1 file, less than 1 MB."),
         (REWARD.replace("score", "other"), 2, "work/reward.py:score can't be loaded"),
         (REWARD.replace("answers", "label"), 2, "KeyError"),
         (f"import helpers\n{REWARD}", 2, "imports helpers from its own folder"),

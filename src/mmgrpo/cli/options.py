@@ -31,7 +31,8 @@ Step = Annotated[
     str | None,
     typer.Option(
         metavar="N|best",
-        help="Use the checkpoint of this step, or the one with the best held-out score. Default: the newest.",
+        help="Use the checkpoint of this step, or the one with the best held-out score. "
+        "Default: the newest, except that eval and serve use a finished run's model folder.",
         show_default=False,
     ),
 ]

@@ -40,4 +40,8 @@ def against_estimate(check: str, what: str, have_bytes: float, need_bytes: float
 
 def size(byte_count: float) -> str:
     """Returns a number of bytes as text, in GB or MB."""
-    return f"{byte_count / GB:.1f} GB" if byte_count >= GB else f"{byte_count / 1024**2:.0f} MB"
+    if byte_count >= GB:
+        return f"{byte_count / GB:.1f} GB"
+    if 0 < byte_count < 1024**2:
+        return "less than 1 MB"
+    return f"{byte_count / 1024**2:.0f} MB"
