@@ -53,7 +53,8 @@ def train_on_nodes(tmp_path, nodes, *arguments):
     return leader
 
 
-@pytest.mark.parametrize("nodes", [1, pytest.param(2, marks=pytest.mark.drill)])
+@pytest.mark.drill
+@pytest.mark.parametrize("nodes", [1, 2])
 def test_a_run_goes_on_from_an_adapter_for_its_epochs_with_a_kl_term_and_a_schedule(tmp_path, nodes):
     import peft
     import torch

@@ -239,8 +239,10 @@ def test_a_worker_that_fails_in_the_weight_sync_stops_the_run_before_any_deadlin
     observed = small_run(tmp_path / "run", "--steps=2", **variables)
     assert observed.exit_code == 1, observed.output
     assert re.search(r"vLLM's \w+ died", observed.output), observed.output
+    assert diagnosis(observed.folder)[0] == "process-died"
     assert "These weights have the wrong shape." in (observed.folder.logs / "trainer.log").read_text()
     assert_nothing_left(observed)
+    record("vLLM's worker fails to load new weights, with `max_restarts: 0`", None, 0, "exits 1: `process-died`")
 
 
 def allocated_bytes(process):

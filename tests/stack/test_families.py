@@ -17,14 +17,7 @@ pytestmark = [pytest.mark.stack, pytest.mark.timeout(2 * RUN_SECONDS)]
 # So that every step has an update.
 NOISE = f"--reward={acceptance_reward.__file__}:noise"
 MOTION = ROOT / "examples/motion"
-# The default suite runs the family that differs most from the others.
-IN_DEFAULT_SUITE = ("tiny-gemma3", "full")
 MODELS = [next(name for name, its_family in TINY_MODELS.items() if its_family is family) for family in FAMILIES]
-CASES = [
-    pytest.param(model, way, marks=() if (model, way) == IN_DEFAULT_SUITE else pytest.mark.drill)
-    for model in MODELS
-    for way in ("full", "lora")
-]
 
 
 def rows_with_images(folder):
@@ -56,7 +49,9 @@ def largest_gap(observed, steps):
     return max(line["logprob_gap"] for line in lines)
 
 
-@pytest.mark.parametrize(("model", "way"), CASES)
+@pytest.mark.drill
+@pytest.mark.parametrize("way", ["full", "lora"])
+@pytest.mark.parametrize("model", MODELS)
 def test_a_family_trains_and_its_export_is_one_model_to_transformers_and_vllm(tmp_path, model, way):
     lora = ["--lora-rank=8"] if way == "lora" else []
     arguments = [
