@@ -108,7 +108,22 @@ def test_in_a_log_only_a_validation_adds_to_the_steps_own_lines(tmp_path, clock)
         clock.now += 20
         progress.count_rollouts(16, 48)
         meters.refresh()
-    assert said == ["Validating: 16 of 48 rollouts, 0:00:40 left"]
+    assert said == ["Validating: 16 of 48 rollouts"]
+
+
+def test_the_wait_for_the_first_replies_neither_fills_the_log_nor_inflates_the_time_left(clock):
+    said = []
+    replies = meter.SamplingMeter("Sampling", "replies", said.append)
+    for done in (0, 0, 0, 0, 0, 0, 1, 4, 13, 19):
+        clock.now += 15
+        replies.show(done, 48)
+    assert said == [
+        "Sampling: 0 of 48 replies",
+        "Sampling: 1 of 48 replies",
+        "Sampling: 4 of 48 replies",
+        "Sampling: 13 of 48 replies, 0:01:28 left",
+        "Sampling: 19 of 48 replies, 0:01:12 left",
+    ]
 
 
 def test_a_downloads_progress_reaches_the_parent_through_the_log(capsys, monkeypatch):

@@ -52,6 +52,7 @@ class Meter:
         self._say = say
         self._began = self._shown_at = time.monotonic()
         self._bar: tqdm[NoReturn] | None = None
+        self._last_line = ""
 
     def __enter__(self) -> Self:
         return self
@@ -95,8 +96,10 @@ class Meter:
     def _display(self, amount: str, share: float | None = None) -> None:
         self._shown_at = time.monotonic()
         if not _draws_bars.get():
-            if self._say:
-                self._say(f"{self.title}: {amount}")
+            line = f"{self.title}: {amount}"
+            if self._say and line != self._last_line:
+                self._say(line)
+            self._last_line = line
             return
         if self._bar is None:
             self._bar = tqdm(total=1, leave=False, dynamic_ncols=True, bar_format=" ")
@@ -105,6 +108,27 @@ class Meter:
         self._bar.unit = amount
         self._bar.n = min(share or 0, 1)
         self._bar.refresh()
+
+
+class SamplingMeter(Meter):
+    """The progress of vLLM's replies.
+
+    vLLM reads many prompts before it finishes any reply, so the first replies say little about the time left.
+    The pace is therefore measured from the first reply, and shown only once a quarter of the replies are done.
+    """
+
+    _first_reply: tuple[float, int] | None = None
+
+    def show(self, done: int, total: int | None = None) -> None:
+        now = time.monotonic()
+        if done and self._first_reply is None:
+            self._first_reply = (now, done)
+        seconds_left = None
+        if total and self._first_reply and done >= total / 4:
+            first_time, first_done = self._first_reply
+            if done > first_done:
+                seconds_left = (now - first_time) / (done - first_done) * max(total - done, 0)
+        self.show_with_estimate(done, total, seconds_left)
 
 
 def clock_time(seconds: float) -> str:

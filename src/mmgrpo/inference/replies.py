@@ -16,7 +16,7 @@ from mmgrpo.episodes.session import require_working_environment
 from mmgrpo.errors import RunError
 from mmgrpo.inference.vllm_server import start_server, wait_until_ready
 from mmgrpo.inputs.scoring import score_replies
-from mmgrpo.meter import Meter
+from mmgrpo.meter import SamplingMeter
 from mmgrpo.processes.child import scratch_folder
 from mmgrpo.rewards.blocking import run_blocking
 from mmgrpo.rewards.results import Score
@@ -70,7 +70,7 @@ class Server:
         groups: dict[int, list[Episode]] = {}
         unplayed = iter(enumerate(samples))
         async with self._client(plan.settings.rollout_timeout_seconds) as client, player_for(plan, model) as player:
-            meter = Meter("Sampling", "episodes" if player.has_environment else "replies", say)
+            meter = SamplingMeter("Sampling", "episodes" if player.has_environment else "replies", say)
 
             async def play_rows() -> None:
                 for index, sample in unplayed:

@@ -1,6 +1,6 @@
 """The two meters of a run: one for its steps, and one for the validation that is under way."""
 
-from mmgrpo.meter import Meter
+from mmgrpo.meter import Meter, SamplingMeter
 from mmgrpo.run.phases import Phase
 from mmgrpo.supervisor.progress import Progress
 from mmgrpo.wording import Say
@@ -37,7 +37,7 @@ class RunMeters:
 
     def _show_validation(self) -> None:
         if self._of_validation is None:
-            self._of_validation = Meter("Validating", "rollouts", self._say)
+            self._of_validation = SamplingMeter("Validating", "rollouts", self._say)
         if self._progress.rollouts:
             self._of_validation.show(*self._progress.rollouts)
 
