@@ -65,7 +65,7 @@ def test_without_patience_the_model_is_the_last_step_and_all_say_so(folder, trai
     assert "Step 2 scored higher, with 0.900" in said[-2]
     assert "Best checkpoint: step 2" in str(mmgrpo.open_run(folder.path).details)
     page = write_report([folder.path]).read_text()
-    assert "model/ is step 7, the last. The best step is 2, with 0.900." in page
+    assert "The saved model is from step 7, the last. The best step is 2, with 0.900." in page
     assert FLATTERED in page
     card = (folder.model / "README.md").read_text()
     assert "These weights are step 7, the run's latest." in card
@@ -88,7 +88,7 @@ def test_patience_ends_the_run_with_its_best_step_and_only_more_patience_goes_on
     ]
     opened = mmgrpo.open_run(folder.path)
     assert (opened.status, opened.details.step, mmgrpo.diagnose(opened)) == ("finished", 4, [])
-    assert f"model/ is step 2, the best on the held-out rows, with 0.900. {FLATTERED}" in (
+    assert f"The saved model is from step 2, the best on the held-out rows, with 0.900. {FLATTERED}" in (
         write_report([folder.path]).read_text()
     )
     card = (folder.model / "README.md").read_text()

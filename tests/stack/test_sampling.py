@@ -56,7 +56,7 @@ def unbroken(tmp_path_factory):
 def test_patience_ends_a_run_and_its_model_is_the_best_step(unbroken, tmp_path):
     assert unbroken.status.items() >= {"state": "finished", "step": STEPS, "best_model_step": 2}.items()
     assert [checkpoint.step for checkpoint in unbroken.folder.checkpoints.complete()] == [STEPS, 2]
-    assert "model/ is step 2, the best" in unbroken.folder.report.read_text()
+    assert "The saved model is from step 2, the best" in unbroken.folder.report.read_text()
     run(MMGRPO, "export", unbroken.folder.path, "--step=best", f"--output={tmp_path / 'best'}", timeout=300, check=True)
     weights = []
     for model in (unbroken.folder.model, tmp_path / "best"):

@@ -11,12 +11,14 @@ def model_step_remarks(run: RunRecord) -> list[str]:
     chosen_step = run.run_status.best_model_step
     if chosen_step in scores.by_step:
         score = scores.by_step[chosen_step]
-        remark = f"model/ is step {chosen_step:,}, the best on the held-out rows, with {score:.3f}."
+        remark = f"The saved model is from step {chosen_step:,}, the best on the held-out rows, with {score:.3f}."
         return [remark, *_on_the_untrained_model(scores, chosen_step), FLATTERED]
     remarks = []
     if run.run_status.state == "finished":
         remarks.append(
-            f"model/ is step {chosen_step:,}." if chosen_step else f"model/ is step {last_step:,}, the last."
+            f"The saved model is from step {chosen_step:,}."
+            if chosen_step
+            else f"The saved model is from step {last_step:,}, the last."
         )
     ranking = scores.ranking()
     if ranking and scores.by_step[ranking[0]] > scores.by_step[max(ranking)]:
