@@ -120,6 +120,7 @@ class SamplingMeter(Meter):
     _first_reply: tuple[float, int] | None = None
 
     def show(self, done: int, total: int | None = None) -> None:
+        """Shows that `done` of `total` replies are done."""
         now = time.monotonic()
         if done and self._first_reply is None:
             self._first_reply = (now, done)

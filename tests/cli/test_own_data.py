@@ -115,7 +115,8 @@ def test_every_shipped_recipe_loads():
         replies = {"box": ("[0, 0, 3, 3]", "[5, 5, 9, 9]"), "json": ("[3]", "[5]")}.get(settings.reward, ("3", "5"))
         right, wrong = score_all(settings.reward, 60, [(reply, {"answers": [replies[0]]}) for reply in replies])
         assert right == 1 > wrong, recipe
-        assert "Has it run?" in recipe.with_name("README.md").read_text()
+        readme = recipe.with_name("README.md").read_text()
+        assert "## Measurements" in readme or "docs/evidence.md" in readme, recipe
 
 
 def test_multiple_choice_is_scored_sensibly_without_a_named_reward(tmp_path):
