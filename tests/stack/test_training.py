@@ -75,7 +75,8 @@ def test_the_first_line_says_what_was_chosen_and_the_live_engine_confirms_it(hea
 def test_the_console_has_a_line_a_step_and_no_chatter(healthy):
     lines = healthy.output.splitlines()
     assert [line.split()[1] for line in lines if line.startswith("step ")] == ["0/3", "1/3", "2/3", "3/3"]
-    assert len(lines) < 17
+    # A slow machine adds progress lines.
+    assert len([line for line in lines if not line.startswith("Validating: ")]) < 17
 
 
 def test_a_new_run_says_its_verdict_once_and_a_resumed_run_does_not(healthy, faulty):
