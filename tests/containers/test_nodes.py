@@ -73,6 +73,7 @@ def test_a_run_ends_when_a_node_is_killed_and_resumes(nodes):
     assert (nodes.exit_code(0, 120), nodes.exit_code(1, ENDING_SECONDS)) == (0, 0)
 
 
+@pytest.mark.drill
 def test_a_leader_alone_names_the_missing_node(nodes):
     place = {"MMGRPO_NODE_RANK": 0, "MMGRPO_LEADER_ADDRESS": nodes.name(0), "MMGRPO_JOIN_TIMEOUT_SECONDS": 1}
     nodes.start(0, "--nodes=2", "--run-dir=/storage/run", "--train-size=8", *SMALL, **place)

@@ -28,6 +28,7 @@ def json_from(*arguments, cwd=None):
     return json.loads(output[output.index("{\n") :])
 
 
+@pytest.mark.drill
 def test_a_faulty_environment_of_one_to_four_turns_loses_no_step_and_its_killed_run_resumes(tmp_path):
     arguments = (*SMALL, f"--environment={ENVIRONMENTS}:Sometimes", "--reward-timeout-seconds=3", "--save-every=1")
 

@@ -28,15 +28,12 @@ def gaps(observed):
     return [observed.steps[step]["logprob_gap"] for step in range(1, STEPS + 1)]
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     "options",
     [
         pytest.param(["--model=tiny"], id="shortcuts"),
-        pytest.param(
-            ["--model=tiny-smolvlm", "--no-shortcuts", "trainer.balance_batch=false"],
-            id="verl",
-            marks=pytest.mark.drill,
-        ),
+        pytest.param(["--model=tiny-smolvlm", "--no-shortcuts", "trainer.balance_batch=false"], id="verl"),
     ],
 )
 def test_two_ranks_train_while_one_has_no_image(tmp_path, sums, options):
