@@ -118,7 +118,7 @@ def test_dead_and_stopped_processes_then_the_end_of_everything(tmp_path):
         ("SIGSTOP of vLLM's engine", 9, signalling("engine", signal.SIGSTOP)),
         ("everything", 11, during_the_next_save),
     )
-    arguments = [tmp_path / "run", "--steps=16", "--save-every=2"]
+    arguments = [tmp_path / "run", "--steps=24", "--save-every=2"]
     first = small_run(*arguments, meanwhile=script, seconds=2 * RUN_SECONDS)
     folder = first.folder
     assert first.exit_code == -signal.SIGKILL, first.output
@@ -127,13 +127,16 @@ def test_dead_and_stopped_processes_then_the_end_of_everything(tmp_path):
     assert_restarted_from(script, "SIGSTOP of vLLM's engine", "made no progress for 90 s", within=90 + NOTICE_SECONDS)
     assert "(stopped): VLLM::EngineCore" in max(folder.logs.glob("breakdown-*/stacks.txt")).read_text()
     assert (state(folder), diagnosis(folder)[0]) == ("killed", "killed")
-    assert folder.checkpoints.newest_complete().step == 10
+    # Steps are so short that the kill may hit a later save than the next one.
+    saved = folder.checkpoints.newest_complete().step
+    assert saved >= 10
+    assert (folder.checkpoints.path / f"global_step_{saved + 2}").exists()
     assert first.new_shared_files
     record("SIGKILL of everything during a save", None, 2, "resumes at the next start")
 
-    script = Script(("supervisor", 13, lambda supervisor, _: supervisor.kill()))
+    script = Script(("supervisor", saved + 3, lambda supervisor, _: supervisor.kill()))
     second = small_run(*arguments, meanwhile=script)
-    assert "Resuming from step 10" in second.output
+    assert f"Resuming from step {saved}" in second.output
     wait_for(lambda: not any(map(is_alive, second.processes)), NOTICE_SECONDS)
     lost = last_step(folder) - folder.checkpoints.newest_complete().step
     record(
@@ -146,7 +149,7 @@ def test_dead_and_stopped_processes_then_the_end_of_everything(tmp_path):
 
     third = small_run(*arguments)
     assert third.exit_code == 0, third.output
-    assert_as_if_unbroken(folder, 16)
+    assert_as_if_unbroken(folder, 24)
     assert_nothing_left(third)
 
 
