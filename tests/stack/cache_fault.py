@@ -15,12 +15,17 @@ def after_an_old_image(enqueue_and_wait, manager, args, kwargs):
     return enqueue_and_wait(*args, **kwargs)
 
 
+async def without_effect(*_):
+    """verl empties both sides of the cache after each weight sync, and so would hide the bug."""
+
+
 def wrapping(name, wrapper):
     return lambda module: wrap_function_wrapper(module, name, wrapper)
 
 
 register_post_import_hook(wrapping("compose_config", with_vllms_own_default), "mmgrpo.training.compose")
 register_post_import_hook(wrapping("confirm_caches", lambda *_: None), "mmgrpo.training.loop")
+register_post_import_hook(wrapping("AsyncLLM.reset_mm_cache", without_effect), "vllm.v1.engine.async_llm")
 register_post_import_hook(
     wrapping("CheckedRolloutManager.enqueue_and_wait_until_completed", after_an_old_image), "mmgrpo.training.rollouts"
 )
