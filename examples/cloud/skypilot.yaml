@@ -8,7 +8,7 @@ resources:
   image_id: 'docker:registry.example.com/team/mmgrpo:1'
   cpus: '12+'
   memory: '48+'
-  disk_size: 200
+  disk_size: 223
   use_spot: true
   job_recovery:
     recover_on_exit_codes:

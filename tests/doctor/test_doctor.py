@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from mmgrpo.doctor import examine, gpu, host, stack
+from mmgrpo.doctor import estimates, examine, gpu, host, stack
 from mmgrpo.doctor.cgroup import cgroup_limit
 from mmgrpo.doctor.finding import GB, Finding
 from mmgrpo.doctor.kernel import check_flash_attn
@@ -79,6 +79,12 @@ def test_cgroup_limits(tmp_path, membership, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert cgroup_limit("memory", tmp_path) == expected
+
+
+def test_a_run_in_a_bucket_needs_disk_for_one_more_checkpoint():
+    in_a_bucket = plan_for(run_dir="s3://bucket/run", keep_checkpoints=2)
+    on_disk = plan_for(keep_checkpoints=3)
+    assert estimates.disk_bytes(in_a_bucket, 10**9) == estimates.disk_bytes(on_disk, 10**9)
 
 
 def test_an_unwritable_run_folder_blocks_and_a_small_disk_warns(tmp_path):

@@ -47,6 +47,8 @@ def disk_bytes(plan: Plan, parameters: int) -> int:
     validates_on_the_way = settings.val_every > 0 and (settings.epochs or settings.val_every < settings.steps)
     if settings.keep_best and validates_on_the_way:
         checkpoints += 1
+    if settings.run_url:  # A checkpoint that is being uploaded can outlive those that are kept.
+        checkpoints += 1
     return (checkpoints * sum(state_bytes(settings)) + BF16_BYTES) * parameters
 
 
