@@ -164,6 +164,12 @@ def test_what_cant_work_is_refused(platform, options, cause):
         spec(platform, **options)
 
 
+@pytest.mark.parametrize(("gpus", "size_gb"), [(1, 80), (2, 140), (4, 80)])
+def test_memory_is_checked_against_the_gpus_that_hugging_face_would_rent(gpus, size_gb):
+    with pytest.raises(InputError, match=f"does not fit {gpus} x {size_gb}"):
+        spec("hf-jobs", settings={"model": "Qwen/Qwen3-VL-32B-Instruct", "gpus": gpus})
+
+
 def test_a_replica_may_not_span_nodes():
     with pytest.raises(InputError, match="would span nodes"):
         spec("slurm", "actor_rollout_ref.rollout.tensor_model_parallel_size=4", settings={"gpus": 2, "nodes": 2})

@@ -120,7 +120,7 @@ def _memory_notes(plan: Plan, request: Request, platform: Platform) -> list[str]
     parameters = parameter_count(settings.model)
     if settings.device != "cuda" or not parameters:
         return []
-    size_gb = settings.gpu_memory_gb or _smallest_gpu_gb(request, platform)
+    size_gb = settings.gpu_memory_gb or _smallest_gpu_gb(request, platform, plan.gpus_per_node)
     if size_gb:
         return require_fit(settings, parameters, plan.gpus, round(size_gb * GB))
     try:
@@ -130,8 +130,8 @@ def _memory_notes(plan: Plan, request: Request, platform: Platform) -> list[str]
     return [f"{describe_memory(settings, parameters, plan.gpus, None)} Set gpu_memory_gb to have that checked."]
 
 
-def _smallest_gpu_gb(request: Request, platform: Platform) -> float | None:
+def _smallest_gpu_gb(request: Request, platform: Platform, gpus_per_node: int) -> float | None:
     """Returns the memory of the smallest GPU that the job may get, or None if that is unknown."""
-    gpu_types = (request.gpu_type,) if request.gpu_type else platform.usual_gpu_types
+    gpu_types = (request.gpu_type,) if request.gpu_type else platform.usual_gpu_types(gpus_per_node)
     sizes = [platform.gpu_memory_gb.get(gpu_type.lower()) or gpu_memory_gb(gpu_type) for gpu_type in gpu_types]
     return min((size for size in sizes if size), default=None)

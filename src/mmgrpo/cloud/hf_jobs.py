@@ -111,6 +111,14 @@ def flavor_of(job: CloudJob) -> Flavor:
     )
 
 
+def usual_gpu_types(gpus: int) -> tuple[str, ...]:
+    """Returns the GPU type of the first flavor with that many GPUs, or nothing if there is no such flavor."""
+    for flavor in FLAVORS:
+        if flavor.gpu_type and flavor.gpus == gpus:
+            return (flavor.gpu_type,)
+    return ()
+
+
 def notes(job: CloudJob) -> list[str]:
     """Returns what the user should know about this job on the Hub."""
     found = []
@@ -220,7 +228,7 @@ PLATFORM = Platform(
     render=render,
     hand_over=hand_over,
     notes=notes,
-    usual_gpu_types=("a100",),
+    usual_gpu_types=usual_gpu_types,
     gpu_memory_gb=GPU_MEMORY_GB | GPU_MEMORY_GB_BY_FLAVOR,
     takes_secrets_from_here=True,
     gives_time_to_save=False,

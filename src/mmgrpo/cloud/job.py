@@ -180,8 +180,8 @@ class Platform:
     """Submits the spec, and returns how the platform knows the job and its own commands for it, by their purpose."""
     notes: Callable[[CloudJob], list[str]] = lambda _: []
     """Returns what the user should know about the job on this platform."""
-    usual_gpu_types: tuple[str, ...] = ()
-    """The GPU types among which it chooses if the request names none."""
+    usual_gpu_types: Callable[[int], tuple[str, ...]] = lambda _: ()
+    """Returns the GPU types among which it chooses for a node with that many GPUs, if the request names none."""
     gpu_memory_gb: Mapping[str, float] = field(default_factory=dict)
     """The memory of its GPU types, where their usual names would mislead."""
     mounted_bucket: Callable[[Request], str | None] = lambda _: None
