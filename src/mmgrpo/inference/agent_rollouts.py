@@ -15,7 +15,7 @@ from mmgrpo.data.sample import Sample
 from mmgrpo.episodes.player import Episode
 from mmgrpo.errors import RunError
 from mmgrpo.inference.vllm_server import start_server, wait_until_ready
-from mmgrpo.meter import Meter
+from mmgrpo.meter import SamplingMeter
 from mmgrpo.processes.child import Child, scratch_folder
 from mmgrpo.processes.environment import stack_environment
 from mmgrpo.rewards.results import Score, finite_terms, is_finite_number
@@ -37,7 +37,10 @@ def run_agent(plan: Plan, model: Path, samples: Sequence[Sample], log: Path, say
     require_images_fit(plan, samples)
     agent_log = log.with_name("agent.log")
     results: list[tuple[Episode, Score]] = []
-    with _running_stack(plan, model, log, agent_log) as (gateway, children), Meter("Playing", "rollouts", say) as meter:
+    with (
+        _running_stack(plan, model, log, agent_log) as (gateway, children),
+        SamplingMeter("Playing", "rollouts", say) as meter,
+    ):
         for start in range(0, len(samples), ROWS_AT_A_TIME):
             ids = _enqueue(gateway, plan, samples[start : start + ROWS_AT_A_TIME])
             for ended in _wait_until_ended(gateway, plan, start + len(ids), children):
