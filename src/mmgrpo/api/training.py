@@ -29,6 +29,9 @@ def setup(device: str | None = None, *, vllm: str = "current", say: Say = print)
 def train(settings: Settings, *, say: Say = print) -> Run:
     """Trains up to `settings.steps`, and returns the finished run. A run folder with a checkpoint is resumed.
 
+    For a run in a bucket, the result reads the working folder on this machine, so that nothing has to be downloaded.
+    It has no `url`. Use `open_run` to read the bucket.
+
     Args:
         settings: What `load_settings` returned.
         say: Takes each line of progress.
