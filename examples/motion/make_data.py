@@ -16,7 +16,7 @@ CLIPS_BY_SPLIT = {"train": 300, "val": 100}
 def write_clip(file: Path, frames: list[Image.Image]) -> None:
     with av.open(str(file), "w") as container:
         stream = container.add_stream("mpeg4", rate=FRAMES_PER_SECOND)
-        stream.width, stream.height = frames[0].size
+        stream.codec_context.width, stream.codec_context.height = frames[0].size
         for image in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())

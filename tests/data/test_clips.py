@@ -37,7 +37,7 @@ def clip(frames=20, rate=10, form="mp4", images=None, stamps=None, pixel_shape=N
     content = io.BytesIO()
     with av.open(content, "w", format=form, options=options) as container:
         stream = container.add_stream(CODECS[form], rate=rate)
-        stream.width, stream.height = images[0].size
+        stream.codec_context.width, stream.codec_context.height = images[0].size
         if pixel_shape:
             stream.codec_context.sample_aspect_ratio = pixel_shape
         for image, stamp in zip(images, stamps or itertools.count(), strict=False):

@@ -56,11 +56,12 @@ def _video_stream(container: InputContainer, name: str) -> VideoStream:
     if not streams:
         raise BadRow(f"{name} has no frames")
     stream = streams[0]
-    if stream.codec_context is None:
+    codec = stream.codec_context
+    if codec is None:
         raise BadRow(f"{name} has a codec that can't be read; export it as MP4")
-    if stream.width * stream.height > MAX_FRAME_PIXELS:
+    if codec.width * codec.height > MAX_FRAME_PIXELS:
         limit = f"{MAX_FRAME_PIXELS // 10**6} megapixels"
-        raise BadRow(f"{name} has frames of {stream.width} x {stream.height}, over the limit of {limit}")
+        raise BadRow(f"{name} has frames of {codec.width} x {codec.height}, over the limit of {limit}")
     return stream
 
 
