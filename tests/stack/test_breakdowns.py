@@ -201,16 +201,17 @@ def test_a_full_disk_stops_the_run_at_once_with_its_checkpoints_complete(tmp_pat
             while True:
                 filler.write(bytes(4096))
 
-    script = Script(("full", 3, fill))
-    observed = small_run(small_disk / "run", "--steps=9", "--save-every=2", meanwhile=script, log=tmp_path / "out")
+    # Filling the disk takes about as long as a step, so the next save must be several steps away.
+    script = Script(("full", 8, fill))
+    observed = small_run(small_disk / "run", "--steps=24", "--save-every=8", meanwhile=script, log=tmp_path / "out")
     folder = observed.folder
     assert (observed.exit_code, "Restarting" in observed.output) == (2, False), observed.output
     assert "Diagnosis: disk-full" in observed.output
     assert diagnosis(folder)[0] == "disk-full"
-    assert [checkpoint.step for checkpoint in folder.checkpoints.complete()] == [2]
+    assert [checkpoint.step for checkpoint in folder.checkpoints.complete()] == [8]
     assert_nothing_left(observed)
     record(
-        "a full disk", observed.ended_at - script.injected["full"]["at"], last_step(folder) - 2, "exits 2: `disk-full`"
+        "a full disk", observed.ended_at - script.injected["full"]["at"], last_step(folder) - 8, "exits 2: `disk-full`"
     )
 
 
