@@ -89,6 +89,6 @@ def test_rows_with_unlike_numbers_of_tiles_train_together(tmp_path, packed):
     observed = train(tmp_path / "run", *arguments, MMGRPO_IMAGE_SIZE="256", MMGRPO_MAX_PROMPT_TOKENS="240")
     assert observed.exit_code == 0, observed.output
     assert [observed.steps[step]["failed_rollouts"] for step in (1, 2)] == [0, 0]
-    # On images of noise, the ban of the image token alone makes a gap of about 0.0006. Two swapped tiles make 0.003
-    # or more.
+    # On images of noise, the model gives the banned image token a probability of about 0.0006, which adds to the gap.
+    # Swapping two tiles of these images gives gaps of 0.003 to 0.019.
     assert largest_gap(observed) < GAP_LIMIT / 3

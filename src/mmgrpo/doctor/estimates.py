@@ -40,7 +40,7 @@ def _episode_pixel_bytes(plan: Plan) -> int:
 
 
 def disk_bytes(plan: Plan, parameters: int) -> int:
-    """Returns the disk space for the checkpoints that are kept, the one being written, and the exported model."""
+    """Returns the disk space for the checkpoints that are kept, those being written or uploaded, and the export."""
     settings = plan.settings
     checkpoints = settings.keep_checkpoints + 1
     # With epochs, the number of steps is unknown until the rows are read.
